@@ -1,0 +1,200 @@
+"""Many data sets: fitted chunk by chunk through the one pipeline, with their summaries kept."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxortho._arrays import Array, put, take
+from jaxortho._engine import CORES, Engine, numerics
+from jaxortho._errors import MAX_KEPT_NUMBERS, DataError, flag, no_trouble, require
+from jaxortho._fit import Fit, fit_one
+from jaxortho._members import Members
+from jaxortho._models import Linear
+from jaxortho._pipeline import Job, solve
+from jaxortho._problem import Request
+from jaxortho._progress import tick
+from jaxortho._report import aligned, heading
+from jaxortho._rules import NUTS, Grid, Laplace
+from jaxortho._summary import Catalogue, Figures, Frozen, Summary, catalogue_of, read_only, summarise
+from jaxortho._table import from_all_hosts
+
+INTERRUPTED = "Not fitted: the batch was interrupted."
+_ELSEWHERE = "Fitted on another host."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fits(Summary):
+    """A batch of fits: the fields of a `Fit`, each with a leading axis. `fits[i]` is a whole `Fit`."""
+
+    keys: np.ndarray
+    members: Members | None = None
+
+    @property
+    def ok(self) -> np.ndarray:
+        return read_only(self.figures.trouble == "")
+
+    @property
+    def status(self) -> np.ndarray:
+        return read_only(np.where(self.ok, "ok", self.figures.trouble))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[Fit]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: int) -> Fit:
+        """The member is fitted again from its data and the seed. Without data, it has only its summary."""
+        index = range(len(self))[index.__index__()]
+        if self.members is not None:
+            try:
+                request = Request(self.members.one(index), self.model, self.rule, starts_of(self.model, len(self)))
+                request = request._replace(starts=take(request.starts, [index]))
+                with numerics():
+                    return fit_one(Job(request, Engine.on(None), self.seed, np.array([index])))
+            except DataError:
+                pass  # its status names the fault
+        figures, diagnostics = jax.tree.map(lambda array: array[index], (self.figures, dict(self.diagnostics)))
+        return Fit(figures, self.catalogue, Frozen(diagnostics), self.layout, self.model, self.rule, self.seed)
+
+    def to_pandas(self, level: float = 0.95) -> Any:
+        """One row for each data set: its key, estimates, standard errors, intervals and verdict."""
+        import pandas as pd
+
+        figures, columns = self.figures, {"key": self.keys}
+        for label, *own in zip(self.labels, figures.estimate.T, figures.stderr.T, *(a.T for a in self.flat_interval(level))):
+            columns |= {label + suffix: values for suffix, values in zip(("", "_stderr", "_low", "_high"), own)}
+        worst = {"rhat": np.max, "ess_bulk": np.min, "ess_tail": np.min, "at_bound": np.any}
+        for name, values in self.diagnostics.items():
+            if values.ndim == 1 or name in worst:
+                columns[name] = values if values.ndim == 1 else worst[name](values, axis=1)
+        return pd.DataFrame(columns | {"ok": self.ok, "status": self.status})
+
+    def __repr__(self) -> str:
+        rows = [["", "5%", "median", "95%"]]
+        if self.ok.any():
+            spread = np.quantile(self.figures.estimate[self.ok], [0.05, 0.5, 0.95], axis=0).T
+            rows += [[label, *(f"{value:.4g}" for value in own)] for label, own in zip(self.labels, spread)]
+        failed = [f"{self.keys[index]}: {self.status[index]}" for index in np.flatnonzero(~self.ok)[:5]]
+        title = f"{heading(self)}, {len(self):,} data sets, {self.ok.sum():,} ok. Their estimates:"
+        return "\n".join([title, "", aligned(rows), *([""] if failed else []), *failed])
+
+
+def starts_of(model: Any, members: int | None = None) -> dict[str, Array] | None:
+    """A user's start with a leading axis over data sets, which in a batch it may have already."""
+    if isinstance(model, Linear):
+        return None
+    least = 1 if hasattr(model.start, "items") else 2
+    starts = {}
+    for name, start in model.starts.items():
+        has_axis = members is not None and start.ndim >= least and len(start) in (1, members)
+        start = start if has_axis else start[None]
+        starts[name] = np.broadcast_to(start, (members or 1, *start.shape[1:]))
+    return starts
+
+
+class _Part(NamedTuple):
+    indices: Array
+    catalogue: Catalogue
+    figures: Figures
+    diagnostics: dict[str, Array]
+
+
+class Batch:
+    """Runs a batch. What is finished stays here if the run is interrupted."""
+
+    def __init__(self, members: Members, model: Any, rule: Any, engine: Engine, seed: int, keep_draws: bool) -> None:
+        self.members, self.model, self.rule = members, model, rule
+        self.engine, self.seed, self.keep_draws = engine, seed, keep_draws
+        self.starts = starts_of(model, len(members))
+        self.trouble = np.full(len(members), INTERRUPTED, object)
+        self.catalogue: Catalogue | None = None
+        self.figures: Any = None
+        self.diagnostics: dict[str, Array] = {}
+        self.draws = getattr(rule, "chains", 1) * getattr(rule, "draws", 4000 * isinstance(rule, Grid))
+        self.parameters = sum(a[0].size for a in self.starts.values()) + 1 if self.starts else members.layout.p + 2
+        require(self.draws or not keep_draws, f"keep_draws: {type(rule).__name__} makes no draws.")
+        kept = self.draws * self.parameters * keep_draws
+        kept += math.prod(map(len, rule.values.values())) if isinstance(rule, Grid) else 0
+        require(
+            len(members) * kept <= MAX_KEPT_NUMBERS,
+            f"This batch would keep {len(members) * kept:.1e} numbers; the limit is {MAX_KEPT_NUMBERS:.0e}. "
+            "Split it, or leave out keep_draws: fits[i] makes any member's draws again.",
+        )
+
+    def chunk_size(self, count: int, rows: int) -> int:
+        """As many data sets as keep the working memory bounded and the cores evenly loaded."""
+        numbers = max(rows * len(self.members.layout.names), self.draws * (self.parameters + 2))
+        if self.engine.accelerated:
+            room = min(2**29 // numbers, 2**17)
+            return min(1 << max(room.bit_length() - 1, 0), max(1 << (count - 1).bit_length(), 256))
+        room = min(2**21 // numbers, max(count // CORES, 8), 64 if isinstance(self.rule, NUTS) else 512)
+        room = min(room, 256) if isinstance(self.rule, Laplace) else room
+        return next(size for size in (512, 256, 64, 8, 1) if size <= max(room, 1)) * len(self.engine.devices)
+
+    def tasks(self) -> Iterator[tuple[Array, int]]:
+        """Each chunk's members and nominal size. A size of 0 is one member, too long to share a chunk."""
+        for indices, rows in self.members.alike():
+            size = 0 if rows > self.engine.block_rows else self.chunk_size(len(indices), max(rows, 1))
+            for start in range(0, len(indices), size or 1):
+                yield indices[start : start + (size or 1)], size
+
+    def fit_chunk(self, task: tuple[Array, int]) -> tuple[Array, Array, list[_Part]]:
+        indices, size = task
+        faults, parts = no_trouble(len(indices)), []
+        data = self.members.several(indices) if size else self.members.one(indices[0])
+        request = Request(data, self.model, self.rule, take(self.starts, indices))
+        job = Job(request, replace(self.engine, batch=size), self.seed, indices, faults if size else None)
+        try:
+            for group, outcome in solve(job) if data.size or data.chunks else ():
+                summary = summarise(group.problem, outcome, self.keep_draws)
+                parts.append(_Part(indices[group.members], catalogue_of(group.problem), *summary))
+        except DataError as error:
+            if size:
+                raise  # it is about the options, and so about every member
+            faults[0] = str(error)
+        flag(faults, [not (data.size or data.chunks)] * len(faults), "There are no rows.")
+        return indices, faults, parts
+
+    def keep(self, part: _Part) -> None:
+        count, self.catalogue = len(self.members), part.catalogue
+        self.figures = put(self.figures, part.indices, part.figures._replace(trouble=None), count)
+        for name, values in part.diagnostics.items():
+            self.diagnostics[name] = put(self.diagnostics.get(name), part.indices, values, count)
+        self.trouble[part.indices] = part.figures.trouble
+
+    def run(self, distributed: bool) -> None:
+        for index, fault in self.members.unreadable().items():
+            self.trouble[index] = fault
+        tasks = list(self.tasks())
+        if distributed:
+            self.trouble[self.trouble == INTERRUPTED] = _ELSEWHERE
+            tasks = tasks[jax.process_index() :: jax.process_count()]
+        for indices, faults, parts in self.engine.each(self.fit_chunk, tasks):
+            for part in parts:
+                self.keep(part)
+            self.trouble[indices[faults != ""]] = faults[faults != ""]
+            tick(len(indices))
+        if distributed:
+            self.exchange()
+
+    def exchange(self) -> None:
+        """Every host ends with every member's summary."""
+        mine = np.flatnonzero(self.trouble != _ELSEWHERE)
+        figures = self.figures and self.figures._replace(trouble=self.trouble)
+        part = self.catalogue and _Part(mine, self.catalogue, *take((figures, self.diagnostics), mine))
+        for indices, trouble, part in from_all_hosts((mine, self.trouble[mine], part)):
+            if part:
+                self.keep(part)
+            self.trouble[indices] = trouble
+
+    def result(self) -> Fits:
+        if self.catalogue is None:
+            raise DataError(f"No data set could be fitted. The first: {self.trouble[0]}")
+        figures = self.figures._replace(trouble=self.trouble)
+        members, diagnostics = self.members, Frozen(self.diagnostics)
+        return Fits(figures, self.catalogue, diagnostics, members.layout, self.model, self.rule, self.seed, members.keys, members)

@@ -1,0 +1,306 @@
+"""Pose a Curve, Implicit or Custom model on data. A first, cheap fit gives the start and the default priors."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxortho._arrays import Array, inverse_root, take, weighted_quantile
+from jaxortho._curve import Bent, Explicit, Free, Level
+from jaxortho._errors import flag, no_trouble, require
+from jaxortho._form import Constants, Density, Form, Frame, unflatten
+from jaxortho._function import trace
+from jaxortho._linalg import dot, error_matrix
+from jaxortho._line_start import cloud_of, precision_weights
+from jaxortho._mode import find_mode
+from jaxortho._models import Custom, Implicit
+from jaxortho._newton import Optimum
+from jaxortho._parameters import Choices, Parameter, build_space
+from jaxortho._point import describe, flag_failures, solve_squares
+from jaxortho._population import non_normality, population_parameters
+from jaxortho._priors import Normal
+from jaxortho._problem import (
+    Problem,
+    Request,
+    flag_rows_without_noise,
+    flag_too_few,
+    frame_for,
+    groups,
+    least_squares_sigma,
+    noisy_predictors,
+    resolve_scatter,
+    scatter_parameters,
+    standardised,
+    stated_components,
+    weigh_for_least_squares,
+)
+from jaxortho._quadrature import ladder
+from jaxortho._rows import Rows
+from jaxortho._rules import MAP, MLE, ODR, Grid, LeastSquares, Rule
+from jaxortho._subsample import exact_log_densities
+from jaxortho._survey import Survey
+from jaxortho._table import Table
+from jaxortho._target import positions
+
+MAX_NOISY = 8
+# How far the quadrature may move the log posterior between its draws.
+QUADRATURE_TOLERANCE = 0.05
+
+
+def moments_may_suffice(request: Request) -> bool:
+    return False
+
+
+def check(request: Request, survey: Survey, faults: Array) -> None:
+    assert request.starts is not None
+    layout, model, choices = request.data.layout, request.model, Choices(request.model)
+    free = sum(np.isnan(choices.fixed(name, start.shape[1:])).sum() for name, start in request.starts.items())
+    for name, start in request.starts.items():
+        flag(faults, ~np.isfinite(start).reshape(len(start), -1).all(1), f"start {name!r} is not finite.")
+    if isinstance(model, Custom):
+        flag_too_few(faults, survey, free)
+        return
+    flag_too_few(faults, survey, -(-(free + bool(resolve_scatter(request))) // max(layout.q, 1)))
+    constant = (survey.low.z == survey.high.z)[:, : layout.p, 0].all(1)
+    flag(faults, constant & (free > max(layout.q, 1)), "x is constant.")
+    along_y = layout.q and not isinstance(request.rule, LeastSquares)
+    flag_rows_without_noise(faults, request, survey, slice(layout.p if along_y else 0, None))
+
+
+def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array, Problem]]:
+    data, model, rule, starts = request
+    assert starts is not None and survey.sample is not None
+    layout, count = data.layout, survey.moments.count
+    function = trace(model, layout, {name: start.shape[1:] for name, start in starts.items()})
+    if isinstance(model, Custom):
+        yield np.arange(len(count)), _custom(request, Free(p=layout.p, q=layout.q, function=function), survey, table)
+        return
+    frame = frame_for(request, survey)
+    sample, noisy = frame.standardise(survey.sample), noisy_predictors(request, survey, frame)
+    scatter, implicit = resolve_scatter(request), isinstance(model, Implicit)
+    stated = 0 if implicit or isinstance(rule, LeastSquares) else stated_components(model)
+    require(layout.q <= 1 or stated or stated is None or scatter != "orthogonal" or isinstance(rule, ODR), _FLAT)
+    components = np.full(len(count), 1 if stated is None else stated)
+    if stated is None and not isinstance(rule, Grid):
+        # On a curve the population's shape matters, so one Gaussian is kept only where x looks like one.
+        mixed = (non_normality(sample, noisy, count) > 4.0) & (count >= 50) & (noisy.sum(1) <= 3)
+        components[mixed] = np.where(count < 300, 2, np.where(count < 10_000, 3, 5))[mixed]
+    components[~noisy.any(1)] = 0
+    for members in groups(noisy, components, survey.high.var.any((1, 2))):
+        columns = tuple(np.flatnonzero(noisy[members[0]]).tolist())
+        require(len(columns) <= MAX_NOISY or not stated_needs_nodes(request), _MANY.format(len(columns)))
+        form = (Level if implicit else Explicit)(
+            p=layout.p,
+            q=layout.q,
+            scatter=scatter,
+            outliers=bool(model.outliers),
+            noisy=columns,
+            components=int(components[members[0]]),
+            function=function,
+        )
+        own_starts, own_survey, own_frame, own_sample = take((starts, survey, frame, sample), members)
+        planner = _Planner(request._replace(starts=own_starts), form, own_survey, own_frame, own_sample)
+        if isinstance(rule, LeastSquares):
+            yield members, planner.least_squares(table.take(members))
+        else:
+            for subset, problem in planner.likelihood(table.take(members)):
+                yield members[subset], problem
+
+
+_FLAT = "A flat population with orthogonal scatter needs a single response."
+_MANY = f"A curve with {{}} noisy predictors is past the limit of {MAX_NOISY}. Use ODR, or mark exact columns."
+
+
+def stated_needs_nodes(request: Request) -> bool:
+    return bool(request.data.layout.q) and not isinstance(request.rule, LeastSquares)
+
+
+def _as_given(starts: dict[str, Array]) -> list[Parameter]:
+    return [Parameter(name, start, np.where(start == 0, 1.0, abs(start))) for name, start in starts.items()]
+
+
+def _problem(
+    form: Form, parameters: list[Parameter], choices: Choices, rule: Rule, frame: Frame, survey: Survey, table: Table, sample: Rows
+) -> Problem:
+    space, numbers = build_space(parameters, choices, rule)
+    members = len(numbers)
+    constants, never = Constants(numbers, frame, survey.moments.count, {}), np.zeros(members, bool)
+    return Problem(Density(form, space), constants, table, sample, no_trouble(members), never, never, survey.rows)
+
+
+def _on_sample(problem: Problem, sample: Rows) -> Problem:
+    table = Table.of(sample, problem.table.engine)
+    return replace(problem, table=table, sample=sample, rows=np.minimum(problem.rows, sample.size))
+
+
+def _from_first_fit(first: Problem, optimum: Optimum, root: Array, names: tuple[str, ...]) -> tuple[list[Parameter], Array]:
+    """Starts at the optimum, under priors that hold a hundredth of one row's information."""
+    trouble = no_trouble(first.members)
+    flag_failures(trouble, first.density, optimum)
+    values, jacobian = describe(first, optimum.position)
+    one_row = np.sqrt(np.square(jacobian @ root).sum(-1) * first.constants.count[:, None])
+    usable = (trouble == "")[:, None] & (one_row > 0)
+    one_row = np.where(usable, np.maximum(one_row, 1e-14 * abs(values)), np.where(values == 0, 1.0, abs(values)))
+    start, scale = (unflatten(first.density.shapes, flat) for flat in (values, one_row))
+    return [Parameter(name, start[name], scale[name], (Normal, start[name], 10 * scale[name])) for name in names], trouble
+
+
+def _with_first_trouble(problem: Problem, trouble: Array, choices: Choices, names: tuple[str, ...]) -> Problem:
+    """A failed first fit leaves no basis for default priors. With the user's own, the data need not suffice."""
+    slots = [slot for slot in problem.density.space.slots if slot.name in names]
+    given = [zip(slot.kinds, choices.get("priors", slot.name, slot.shape)) for slot in slots]
+    if all(kind == "fixed" or prior is not None for pairs in given for kind, prior in pairs):
+        return problem
+    return replace(problem, trouble=trouble, hopeless=trouble != "")
+
+
+def _custom(request: Request, form: Free, survey: Survey, table: Table) -> Problem:
+    assert request.starts is not None and survey.sample is not None
+    choices, ones, names = Choices(request.model), np.ones_like(survey.moments.mean), form.function.names
+    table = standardised(table, survey.sample, lambda rows: rows)
+    place = (Frame(0 * ones, ones, 0 * ones), survey, table, survey.sample)
+    if isinstance(request.rule, MLE):
+        return _problem(form, _as_given(request.starts), choices, request.rule, *place)
+    first = _on_sample(_problem(form, _as_given(request.starts), choices, MAP(), *place), survey.sample)
+    mode = find_mode(first, 1e-4)
+    parameters, trouble = _from_first_fit(first, mode, inverse_root(mode.local.hessian), names)
+    return _with_first_trouble(_problem(form, parameters, choices, request.rule, *place), trouble, choices, names)
+
+
+def _misfit(density: Density, position: Array, constants: Constants, rows: Rows, weighed: Rows) -> Array:
+    """Each response's squared distance, its variance from the errors, and what a unit sigma would add."""
+    form, frame, values = density.form, constants.frame, density.values(position, constants)
+    assert isinstance(form, Bent)
+    tangent = form.tangent(values, weighed, frame, form.foot(values, weighed, frame))
+    errors, found = error_matrix(rows, form.movable), []
+    for distance, gradient in zip(tangent.distances, tangent.gradients):
+        known = dot(gradient, [dot(row, gradient) for row in errors])
+        gain = sum(jnp.square(slope * frame.metric[column]) for slope, column in zip(gradient, form.movable))
+        found.append(jnp.stack([distance * distance, known, gain]))
+    return jnp.stack(found, 1)
+
+
+class _Planner:
+    def __init__(self, request: Request, form: Bent, survey: Survey, frame: Frame, sample: Rows) -> None:
+        assert request.starts is not None
+        self.request, self.form, self.survey, self.frame, self.sample = request, form, survey, frame, sample
+        self.choices, self.starts, self.count = Choices(request.model), request.starts, survey.moments.count
+
+    def squares_problem(self, choices: Choices, table: Table, sample: Rows) -> Problem:
+        form = replace(self.form, outliers=False, components=0)
+        parameters = [*_as_given(self.starts), least_squares_sigma(form.scatter, len(self.count))]
+        return _problem(form, parameters, choices, ODR(), self.frame, self.survey, table, sample)
+
+    def least_squares(self, table: Table) -> Problem:
+        stand_in, unit = weigh_for_least_squares(self.form.scatter, self.frame)
+
+        def weigh(rows: Rows) -> Rows:
+            return rows._replace(var=rows.var + stand_in)
+
+        sample = weigh(self.sample)
+        problem = self.squares_problem(
+            self.choices, standardised(table, sample, lambda rows: weigh(self.frame.standardise(rows))), sample
+        )
+        problem.constants.extra["unit"] = unit
+        return problem
+
+    def first_fit(self, table: Table) -> tuple[list[Parameter], list[Parameter], Array, Array]:
+        """Least squares twice, the second time with the scatter that the first showed, and without outliers."""
+        form, frame, rows = self.form, self.frame, self.sample
+        first = self.squares_problem(self.choices.only(form.function.names), table, rows)
+        several = form.q > 1 and form.scatter == "vertical"
+        added = 0.01 * weigh_for_least_squares(form.scatter, frame)[0]
+        weighed = rows._replace(var=rows.var + (0.01 * (frame.metric > 0)[..., None] if several else added))
+        engine, position = table.engine.for_work(len(self.count) * rows.size), None
+        for _ in range(4 if form.outliers else 2):
+            first = _on_sample(first, weighed)
+            optimum = solve_squares(first, 1e-3, position)
+            position = optimum.position
+            misfit = engine.map(_misfit, first.density, (position, first.constants, rows, weighed), rows.size)
+            squares, known, gain = np.moveaxis(np.nan_to_num(misfit, nan=1.0), 1, 0)
+            weight = rows.weight
+            if form.outliers:
+                size = (squares / (known + gain * np.median(squares / gain, -1, keepdims=True))).sum(1)
+                weight = weight * (size <= 25 * weighted_quantile(size, weight, 0.5)[:, None])
+            if several:
+                scatter = scatter_parameters(form, frame, self.count, squares, known, gain, weight[:, None])
+            else:
+                flat = [array.reshape(len(array), -1) for array in (squares, known, gain)]
+                scatter = scatter_parameters(form, frame, self.count, *flat, np.tile(weight, squares.shape[1]))
+            sigma = scatter[0].start.reshape(len(weight), -1)
+            sigma = np.concatenate([np.zeros((len(sigma), form.p)), sigma], 1) if several else sigma
+            added = np.square(sigma * frame.metric)[..., None] * (form.scatter != "errors")
+            typical = 2 * optimum.local.value / self.count / squares.shape[1]
+            weighed = rows._replace(var=rows.var + added + 1e-30 * (frame.metric > 0)[..., None], weight=weight)
+        factor = np.sqrt(typical) if form.scatter == "errors" else np.ones_like(typical)
+        root = inverse_root(optimum.local.squares) * factor[:, None, None]
+        parameters, trouble = _from_first_fit(first, optimum, root, form.function.names)
+        rounding = 1e-14 * (1 + abs(frame.centre / frame.spread).max(1))
+        perfect = (squares.max((1, 2)) < rounding**2) & (form.scatter == "errors" or not known.any())
+        self.first, self.root, self.noise_added = first, root, added
+        return parameters, scatter, trouble, perfect
+
+    def likelihood(self, table: Table) -> Iterator[tuple[Array, Problem]]:
+        form, frame, sample, choices = self.form, self.frame, self.sample, self.choices
+        parameters, scatter, trouble, perfect = self.first_fit(table)
+        parameters += scatter
+        if form.components:
+            cloud = cloud_of(sample, precision_weights(sample))
+            noise = cloud.noise * (np.square(scatter[0].start)[:, None, None] if form.scatter == "errors" else 1)
+            noise = noise + self.noise_added * np.eye(form.p + form.q)
+            parameters += population_parameters(form, frame, cloud.mean, cloud.cov, noise, sample)
+        table = standardised(table, sample, frame.standardise)
+        problem = _problem(form, parameters, choices, self.request.rule, frame, self.survey, table, sample)
+        problem = _with_first_trouble(problem, trouble, choices, form.function.names)
+        problem = replace(problem, exact=perfect & ~problem.hopeless & (not choices.mentions("sigma")))
+        if isinstance(form, Explicit) and form.noisy:
+            yield from self.with_quadrature(problem, parameters)
+        else:
+            yield np.arange(problem.members), problem
+
+    def with_quadrature(self, problem: Problem, parameters: list[Parameter]) -> Iterator[tuple[Array, Problem]]:
+        """The cheapest rule whose log posterior, around the start, matches one with far more nodes."""
+        form, rule = self.form, MAP() if isinstance(self.request.rule, Grid) else self.request.rule
+        space, numbers = build_space(parameters, self.choices, rule)
+        trial = _on_sample(replace(problem, constants=problem.constants._replace(table=numbers)), self.sample)
+        # Steps of about a standard error: along the first fit's covariance, and apart for the other parameters.
+        root = np.eye(space.size) / np.sqrt(self.count)[:, None, None]
+        own = self.first.density.space.size
+        size = np.sqrt(np.square(self.root).sum(-1, keepdims=True))
+        root[:, :own, :own] = np.nan_to_num(self.root / size) / np.sqrt(self.count)[:, None, None]
+        points = positions(0 * root[:, 0], root, np.random.default_rng(0).standard_normal((1, 8, space.size)))
+        points = np.clip(points, *(end[:, None] for end in space.box(numbers)))
+        found: dict[object, Array] = {}
+
+        def log_density(quadrature: object) -> Array:
+            if quadrature not in found:
+                density = Density(replace(form, quadrature=quadrature), space)  # type: ignore[call-arg]
+                found[quadrature] = exact_log_densities(replace(trial, density=density), points)
+            return found[quadrature]
+
+        candidates, references = ladder(len(form.noisy))
+        pending = ~problem.hopeless & ~problem.exact
+        for candidate in candidates:
+            error = np.where(pending, np.inf, 0.0)
+            for reference in references:
+                if (error > QUADRATURE_TOLERANCE).any():
+                    own_error = np.std(log_density(candidate) - log_density(reference), axis=1)
+                    error = np.where(error > QUADRATURE_TOLERANCE, np.fmin(error, own_error), error)
+            settled = error <= QUADRATURE_TOLERANCE
+            if candidate is candidates[-1]:
+                flag(problem.trouble, ~settled, lambda member: self.quadrature_failure(log_density(candidates[-1])[member]))
+                settled[:] = True
+            members = np.flatnonzero(settled & (pending | (candidate is candidates[0])))
+            if len(members):
+                density = replace(problem.density, form=replace(form, quadrature=candidate))  # type: ignore[call-arg]
+                yield members, replace(problem, density=density, quadrature_error=error).take(members)
+            pending = pending & ~settled
+            if not pending.any():
+                return
+
+    @staticmethod
+    def quadrature_failure(log_density: Array) -> str:
+        if not np.isfinite(log_density).all():
+            return "Some rows lie wholly outside the model's domain. Leave them out, or extend the function."
+        return "The integral over true x did not converge: the curve bends too sharply within the x errors. Try ODR."

@@ -1,0 +1,89 @@
+"""The posterior's mode: Optax's L-BFGS on a sample of the rows, then Newton steps on all of them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxortho._arrays import Array, take
+from jaxortho._engine import loops
+from jaxortho._form import Constants, Density
+from jaxortho._newton import Local, Optimum, minimise
+from jaxortho._problem import Problem
+from jaxortho._progress import stage
+from jaxortho._rows import Rows
+from jaxortho._table import Table
+
+MAX_EVALUATIONS = 400
+
+
+@loops
+def _descend(density: Density, box: tuple[Array, Array], constants: Constants, rows: Rows) -> Array:
+    """L-BFGS with backtracking, as one loop around one gradient: small to compile, and cheap under vmap."""
+    import optax
+
+    solver = optax.scale_by_lbfgs(memory_size=10)
+    objective = jax.value_and_grad(lambda position: -density.log_density(position, constants, rows) / constants.count)
+    start = jnp.zeros(density.space.size)
+    tolerance = 1e-3 / jnp.minimum(constants.count, 1e4)
+
+    def choose(condition: Array, yes: Any, no: Any) -> Any:
+        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+    def step(carry: Any) -> Any:
+        evaluations, length, (position, value, gradient, direction, memory) = carry
+        trial = jnp.clip(position - length * direction, *box)
+        new_value, new_gradient = objective(trial)
+        new_gradient = jnp.where(jnp.where(new_gradient > 0, trial <= box[0], trial >= box[1]), 0.0, new_gradient)
+        moved = trial - position
+        better = jnp.isfinite(new_value + new_gradient.sum()) & (new_value <= value + 1e-4 * (gradient @ moved))
+        # Only positive curvature may enter the memory; otherwise start it afresh.
+        memory = choose((new_gradient - gradient) @ moved > 0, memory, solver.init(start))
+        new_direction, new_memory = solver.update(new_gradient, memory, trial)
+        first_length = jnp.minimum(1.0, 2 / jnp.abs(new_direction).max())
+        kept = choose(better, (trial, new_value, new_gradient, new_direction, new_memory), carry[2])
+        return evaluations + 1, jnp.where(better, first_length, 0.3 * length), kept
+
+    def unfinished(carry: Any) -> Array:
+        evaluations, length, (_, _, gradient, _, _) = carry
+        return (evaluations < MAX_EVALUATIONS) & (length > 1e-7) & (gradient @ gradient > tolerance)
+
+    initial = start, jnp.array(jnp.inf), start + 1, start, solver.init(start)
+    return jax.lax.while_loop(unfinished, step, (0, jnp.array(1.0), initial))[2][0]
+
+
+def _expand(density: Density, position: Array, constants: Constants, rows: Rows) -> tuple[Local, None]:
+    def gradient(position: Array) -> tuple[Array, Any]:
+        value, slope = jax.value_and_grad(lambda at: -density.log_density(at, constants, rows))(position)
+        return slope, (value, slope)
+
+    hessian, (value, slope) = jax.jacfwd(gradient, has_aux=True)(position)
+    return Local(value, slope, (hessian + hessian.T) / 2), None
+
+
+def expand(density: Density, position: Array, constants: Constants, table: Table) -> Local:
+    """Minus the log density, with two derivatives, in one pass."""
+    return table.total(_expand, density, position, constants, width=density.form.width * density.space.size)
+
+
+def find_mode(problem: Problem, tolerance: float) -> Optimum:
+    """`tolerance` is how far from the mode the answer may lie, in standard errors."""
+    import optax  # noqa: F401  (imported here, outside any trace)
+
+    density, constants, sample = problem.density, problem.constants, problem.sample
+    stage("finding the mode")
+    box = density.space.box(constants.table)
+    work = sample.size * density.form.width
+    engine = problem.table.engine.for_work(problem.members * work)
+    start = engine.map(_descend, density, (box, constants, sample), work)
+
+    def evaluate(position: Array, members: Array) -> Local:
+        if len(members) == problem.members:
+            return expand(density, position, constants, problem.table)
+        return expand(density, position, take(constants, members), problem.table.take(members))
+
+    def precision(value: Array, members: Array) -> tuple[Array, Array]:
+        return np.ones(len(members)), np.full(len(members), tolerance**2)
+
+    return minimise(evaluate, start, box, precision, iterations=60)

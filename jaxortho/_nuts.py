@@ -1,0 +1,168 @@
+"""BlackJAX's NUTS on the whitened density. It adapts harder only where the diagnostics call for it."""
+
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import blackjax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from blackjax.mcmc.hmc import HMCState
+from blackjax.optimizers.dual_averaging import dual_averaging
+from jax.flatten_util import ravel_pytree
+
+from jaxortho._arrays import Array, namespace, put, take
+from jaxortho._diagnostics import convergence
+from jaxortho._engine import Engine, loops
+from jaxortho._errors import flag, no_trouble
+from jaxortho._form import Density
+from jaxortho._progress import stage
+from jaxortho._rules import NUTS
+from jaxortho._target import Draws, Target, values_at, whitened_log_density
+
+STATS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "step_size")
+
+
+class Attempt(NamedTuple):
+    warmup: int
+    acceptance: float
+    thinning: int
+
+
+ATTEMPTS = (Attempt(50, 0.6, 1), Attempt(200, 0.9, 1), Attempt(500, 0.99, 3))
+
+
+class _Sampler(NamedTuple):
+    density: Density
+    draws: int
+    doublings: int
+    vectorise: bool
+
+    @property
+    def elementary(self) -> bool:
+        return self.density.elementary
+
+
+def _longest_step(size: int) -> float:
+    """On a whitened Gaussian, the step with which 3, 7 or 15 leapfrogs just pass half an orbit."""
+    return 1.02 if size <= 10 else 0.5 if size <= 200 else 0.23
+
+
+@loops
+def _advance(sampler: _Sampler, plan: Array, target: Target, seeds: Array, carried: Array) -> tuple[Array, Array]:
+    """Iterations `first` to `last` of some chains: their state, and their records (zero elsewhere)."""
+    first, last, warmup, thinning = plan[:4].astype(int)
+    size = target.root.shape[1]
+    kernel, longest = blackjax.nuts.build_kernel(), _longest_step(size)
+    start_tuning, tune, _ = dual_averaging(gamma=0.1)
+
+    def log_density(z: Array) -> Array:
+        return whitened_log_density(sampler.density, target, z)
+
+    def chain(seed: Array, carried: Array) -> tuple[Array, Array]:
+        key = jax.random.wrap_key_data(seed[None], impl="philox2x32")
+        at_mode = HMCState(jnp.zeros(size), jnp.zeros(()), target.slope @ target.root)
+        fresh, unravel = ravel_pytree((at_mode, start_tuning(jnp.array(longest / 2))))
+
+        def iterate(index: Array, carry: Any) -> Any:
+            state, tuning, records = carry
+            warm = index < warmup
+            step = jnp.minimum(jnp.exp(jnp.where(warm, tuning.log_x, tuning.log_x_avg)), longest)
+            own_key = jax.random.fold_in(key, index)
+            state, info = kernel(own_key, state, log_density, step, jnp.ones(size), sampler.doublings)
+            tuned = tune(tuning, plan[4] - info.acceptance_rate)
+            tuning = jax.tree.map(lambda new, old: jnp.where(warm, new, old), tuned, tuning)
+            stats = state.logdensity, info.energy, info.acceptance_rate, info.is_divergent, info.num_integration_steps
+            record = jnp.concatenate([state.position, jnp.array([*stats, step])])
+            # Warm-up and thinned-out draws land in a spare last row.
+            kept = ~warm & ((index - warmup) % thinning == 0)
+            row = jnp.where(kept, (index - warmup) // thinning, sampler.draws)
+            return state, tuning, jax.lax.dynamic_update_index_in_dim(records, record, row, 0)
+
+        state, tuning = unravel(jnp.where(first == 0, fresh, carried))
+        blank = jnp.zeros((sampler.draws + 1, size + len(STATS)))
+        state, tuning, records = jax.lax.fori_loop(first, last, iterate, (state, tuning, blank))
+        return ravel_pytree((state, tuning))[0], records[:-1]
+
+    if len(seeds) == 1:
+        return jax.tree.map(lambda leaf: leaf[None], chain(seeds[0], carried[0]))
+    return jax.vmap(chain)(seeds, carried) if sampler.vectorise else jax.lax.map(lambda a: chain(*a), (seeds, carried))
+
+
+def _run(engine: Engine, sampler: _Sampler, target: Target, seeds: Array, attempt: Attempt) -> Array:
+    """All iterations, in pieces short enough for Ctrl-C and the progress bar."""
+    members, chains = seeds.shape
+    if not engine.batch and not engine.vectorise:
+        seeds = seeds.T  # each chain is a task of its own
+    size = target.root.shape[2]
+    carried, records = np.zeros((*seeds.shape, 2 * size + 6)), None
+    work = target.rows.size * sampler.density.form.width * seeds.shape[1]
+    total, first = attempt.warmup + attempt.thinning * sampler.draws, 0
+    length = max(2**21 * (64 if engine.accelerated else 1) // (work * attempt.thinning**2), 1)
+    while first < total:
+        last, began = min(first + length, total), time.perf_counter()
+        plan = np.array([first, last, attempt.warmup, attempt.thinning, attempt.acceptance])
+        load = work if engine.vectorise else work * sampler.draws
+        carried, new = engine.map(_advance, sampler, (target, seeds, carried), load, (plan,), keep=True)
+        records, first = new if records is None else records + new, last
+        stage("sampling", first / total)
+        if first < total:
+            jax.block_until_ready(carried)
+            length *= 3 if time.perf_counter() - began < 0.2 else 1
+    return records.reshape(members, chains, sampler.draws, -1)
+
+
+def _judge(rule: NUTS, found: dict[str, Array], stats: dict[str, Array], final: bool) -> Array:
+    trouble, total = no_trouble(len(found["rhat"])), rule.chains * rule.draws
+    rhat, ess = found["rhat"].max(1), np.minimum(found["ess_bulk"], found["ess_tail"]).min(1)
+    advice = "The data may say little about some parameter: give it a prior, fix it, or ask for more draws."
+    noise = max(0.01, 10 / rule.draws)  # R-hat of short chains scatters more
+    flag(trouble, ~(rhat < 1 + noise), lambda m: f"The chains disagree (R-hat {rhat[m]:.3f}). {advice}")
+    flag(trouble, ~(ess > min(400, total / 10)), lambda m: f"Only {ess[m]:.0f} draws are effective. {advice}")
+    diverged = found["divergences"]
+    flag(trouble, diverged > (total / 1000 if final else 0), lambda m: f"{diverged[m]} draws diverged. {advice}")
+    if not final:
+        flag(trouble, np.asarray(stats["acceptance_rate"].mean(2).min(1)) < 0.5, "Too few steps were accepted.")
+    return trouble
+
+
+def _rewhiten(root: Array, z: Array) -> Array:
+    """A metric from the last attempt's draws, with its wildest ones pulled in."""
+    z = np.nan_to_num(np.asarray(z)).reshape(len(z), -1, z.shape[-1])
+    z = np.clip(z, *np.quantile(z, [0.005, 0.995], axis=1, keepdims=True))
+    centred = z - z.mean(1, keepdims=True)
+    cov, identity = centred.mT @ centred / z.shape[1], np.eye(z.shape[-1])
+    doubt = min(0.01 + 5 * z.shape[-1] / z.shape[1], 1.0)
+    return root @ np.linalg.cholesky((1 - doubt) * cov + doubt * cov * identity + 1e-3 * identity)
+
+
+def sample(rule: NUTS, engine: Engine, density: Density, target: Target, seeds: Array) -> Draws:
+    """`seeds` has one number for each data set."""
+    count, result = len(seeds), None
+    pending = np.arange(count)
+    for number, attempt in enumerate(ATTEMPTS):
+        own = engine.for_work(len(pending) * target.rows.size * density.form.width * (32 if engine.batch else 1))
+        if rule.chain_method != "auto":
+            own = replace(own, vectorise=rule.chain_method != "parallel")
+        # Under vmap every draw waits for the longest trajectory, so the first attempt is kept short.
+        short = own.vectorise and number == 0
+        doublings = (4 if target.root.shape[2] <= 10 else 6) if short else 8
+        sampler = _Sampler(density, rule.draws, doublings, own.vectorise)
+        streams = np.arange(number * rule.chains, (number + 1) * rule.chains, dtype=np.uint32)
+        records = _run(own, sampler, target, seeds[pending, None] + streams * np.uint32(0x9E3779B9), attempt)
+        z = records[..., : -len(STATS)]
+        stats = {name: records[..., index - len(STATS)] for index, name in enumerate(STATS)}
+        values = values_at(own, density, target, z)
+        found = convergence(namespace(values).moveaxis(values, -1, 1)[:, density.estimated])
+        found["divergences"] = np.asarray(stats["diverging"].sum((1, 2))).astype(int)
+        found["attempts"] = np.full(len(pending), number + 1)
+        trouble = _judge(rule, found, stats, attempt is ATTEMPTS[-1])
+        result = put(result, pending, Draws(z, target.root, values, stats, trouble, found), count)
+        failed = np.flatnonzero(trouble != "")
+        if not len(failed):
+            break
+        target = take(target, failed)._replace(root=_rewhiten(target.root[failed], z[failed]))
+        pending = pending[failed]
+    assert result is not None
+    return result

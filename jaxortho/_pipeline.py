@@ -1,0 +1,173 @@
+"""The one path from data to an answer, for one data set or many: survey, pose, solve."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxortho import _curve_plan, _grid, _line_plan, _subsample
+from jaxortho._arrays import Array, put, take
+from jaxortho._debias import debias
+from jaxortho._engine import Engine
+from jaxortho._errors import DataError, flag
+from jaxortho._form import Constants, Density, places
+from jaxortho._mode import find_mode
+from jaxortho._models import Linear
+from jaxortho._newton import Optimum
+from jaxortho._point import describe, flag_failures, least_squares, optimise, solve_squares
+from jaxortho._problem import Outcome, Problem, Request, groups
+from jaxortho._progress import stage
+from jaxortho._rows import Locator, Rows, padded
+from jaxortho._rules import NUTS, Grid, Laplace, LeastSquares, Sampling
+from jaxortho._survey import Survey, survey
+from jaxortho._table import Table
+from jaxortho._target import Draws, Target, whitening
+
+
+class Job(NamedTuple):
+    request: Request
+    engine: Engine
+    seed: int
+    numbers: Array  # each data set's place in its batch, which sets its random numbers
+    faults: Array = None  # in a batch: where to record bad data, which would otherwise raise
+    distributed: bool = False
+
+
+class Posed(NamedTuple):
+    members: Array
+    problem: Problem
+    survey: Survey
+
+
+def pose(job: Job) -> list[Posed]:
+    """The job's data sets in groups of one structure, with error functions settled at the fitted points."""
+    posed = _pose(job, None)
+    if not job.request.data.sd_functions:
+        return posed
+    rule = job.request.rule
+    # Least squares is iterated to its fixed point; a posterior settles within its width in two rounds.
+    before = np.full((len(job.numbers), 1), np.inf)
+    for _ in range(100 if isinstance(rule, LeastSquares) else 2):
+        optima = [_optimum(group.problem, rule) for group in posed]
+        chi2 = np.zeros_like(before)
+        for group, optimum in zip(posed, optima):
+            chi2[group.members, 0] = optimum.local.value
+        if not (abs(chi2 - before) > 1e-12 * abs(chi2)).any():
+            break
+        before = chi2
+        posed = _pose(job, partial(_locate, posed, optima, isinstance(rule, LeastSquares)))
+    return posed
+
+
+def _pose(job: Job, locate: Locator | None) -> list[Posed]:
+    request = job.request
+    planner: Any = _line_plan if isinstance(request.model, Linear) else _curve_plan
+    stage("reading the data")
+    table = Table.reading(request.data, job.engine, job.faults, locate, job.distributed)
+    found = survey(table, planner.moments_may_suffice(request))
+    faults = np.array([""], object) if job.faults is None else job.faults
+    planner.check(request, found, faults)
+    if job.faults is None and faults[0]:
+        raise DataError(faults[0])
+    sound = np.flatnonzero(faults == "")
+    if len(sound) < len(faults):
+        if not len(sound):
+            return []
+        request, found, table = request._replace(starts=take(request.starts, sound)), take(found, sound), table.take(sound)
+    return [
+        Posed(sound[members], problem, found if len(members) == len(sound) else take(found, members))
+        for members, problem in planner.plan(request, found, table)
+    ]
+
+
+def _optimum(problem: Problem, rule: Any) -> Optimum:
+    return solve_squares(problem) if isinstance(rule, LeastSquares) else find_mode(problem, 0.01)
+
+
+def _true_points(static: tuple[Density, bool], position: Array, constants: Constants, rows: Rows) -> tuple[None, Array]:
+    (density, nearest), frame = static, constants.frame
+    values = density.values(position, constants)
+    if nearest:
+        return None, rows.z + density.form.foot(values, rows, frame).shift
+    return None, density.form.locate(values, rows, frame)[0]
+
+
+def _locate(posed: list[Posed], optima: list[Optimum], nearest: bool, rows: Rows) -> Array:
+    true = np.array(rows.z)
+    for (members, problem, _), optimum in zip(posed, optima):
+        frame, position = problem.constants.frame, optimum.position + optimum.step
+        table = Table.of(padded(frame.standardise(take(rows, members))), problem.table.engine)
+        static, width = (problem.density, nearest), problem.density.form.width
+        ((_, _, found),) = table.scan(_true_points, static, position, problem.constants, width=width)
+        found = frame.restore(np.asarray(found)[..., : rows.size])
+        true[members] = np.where(np.isfinite(found), found, true[members])
+    return true
+
+
+def solve(job: Job) -> Iterator[tuple[Posed, Outcome]]:
+    for group in pose(job):
+        members, problem, found = group
+        settled = problem.hopeless | problem.exact
+        for own in groups(settled):
+            part = group if len(own) == len(members) else Posed(members[own], problem.take(own), take(found, own))
+            if settled[own[0]]:
+                yield part, _without_fitting(job.request.rule, part.problem)
+            else:
+                yield part, _apply_rule(job, part.problem, part.members)
+
+
+def _apply_rule(job: Job, problem: Problem, members: Array) -> Outcome:
+    rule = job.request.rule
+    if isinstance(rule, LeastSquares):
+        return least_squares(problem, rule)
+    if isinstance(rule, Sampling):
+        outcome = _sample(rule, problem, job.seed, job.numbers[members])
+    else:
+        outcome = _grid.solve(job.request, problem, job.seed) if isinstance(rule, Grid) else optimise(problem)
+    if problem.quadrature_error is not None:
+        outcome.diagnostics["quadrature_error"] = problem.quadrature_error
+    return outcome
+
+
+def _sample(rule: Sampling, problem: Problem, seed: int, numbers: Array) -> Outcome:
+    # Importing BlackJAX starts JAX's backend, so it waits until it is needed.
+    from jaxortho import _laplace, _nuts
+
+    mode, trouble = find_mode(problem, 0.05), problem.trouble.copy()
+    failures = trouble.copy()
+    flag_failures(failures, problem.density, mode)
+    engine, density = problem.table.engine, problem.density
+    seeds = np.random.SeedSequence(seed).generate_state(1) + numbers.astype(np.uint32) * np.uint32(0x85EBCA6B)
+    finite = np.flatnonzero(mode.local.finite)
+    if not len(finite):
+        return _without_fitting(rule, replace(problem, trouble=failures, hopeless=failures != ""))
+    own, own_mode, own_seeds = problem.take(finite), take(mode, finite), seeds[finite]
+
+    def sampler(target: Target, members: Array) -> Draws:
+        if isinstance(rule, NUTS):
+            return _nuts.sample(rule, engine, density, target, own_seeds[members])
+        return _laplace.sample(rule, engine, density, target, seed)
+
+    drawn = _subsample.draw(own, own_mode, sampler, rule.exact)
+    if own.bias:
+        drawn = debias(own, own_mode.position, whitening(density, own_mode.local.hessian), drawn)
+    drawn = put(None, finite, drawn._replace(z=None), problem.members)
+    # NUTS does not need the mode to be exact: its own diagnostics judge it.
+    flag(trouble, ~mode.local.finite | isinstance(rule, Laplace), lambda member: failures[member])
+    flag(trouble, drawn.trouble != "", lambda member: drawn.trouble[member])
+    return Outcome(drawn.values, trouble, drawn.diagnostics, stats=drawn.stats)
+
+
+def _without_fitting(rule: Any, problem: Problem) -> Outcome:
+    """The start where it fits exactly, and no numbers where there is no answer."""
+    density, count = problem.density, problem.members
+    values = np.array(describe(problem, np.zeros((count, density.space.size)))[0])
+    values[:, places(density.shapes).get("sigma", slice(0))] = 0.0
+    values[problem.hopeless] = np.nan
+    diagnostics = {"exact": ~problem.hopeless}
+    if isinstance(rule, Sampling | Grid):
+        shape = (getattr(rule, "chains", 1), getattr(rule, "draws", _grid.DRAWS))
+        return Outcome(np.broadcast_to(values[:, None, None], (count, *shape, values.shape[1])), problem.trouble, diagnostics)
+    return Outcome(values, problem.trouble, diagnostics, 0 * values[:, None] * values[..., None], np.full(count, np.inf))

@@ -1,0 +1,193 @@
+"""A fit in words and as a table, for terminals and notebooks."""
+
+import html
+import math
+import textwrap
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from jaxortho._models import Custom, Implicit
+from jaxortho._parameters import StatedPrior, element_names
+from jaxortho._rules import MAP, MLE, NUTS, ODR, OLS, Grid, Laplace
+
+_SCATTER = {
+    "orthogonal": "Scatter is orthogonal to the surface",
+    "vertical": "Scatter is vertical, in y alone",
+    "errors": "There is no intrinsic scatter; the errors are known up to the factor sigma",
+    None: "There is no intrinsic scatter",
+}
+_SCALE = {
+    None: "the columns' own units",
+    "standard": "units of each column's standard deviation",
+    "robust": "units of each column's median absolute deviation",
+    "range": "units of each column's range",
+}
+_STDERR = {
+    "calibrated": "with the second-order term, scaled by the residuals unless sigma is known",
+    "scaled": "first order, scaled by the residuals (as in ODRPACK)",
+    "absolute": "first order, from the error bars alone (as in York's method)",
+}
+_INTERNAL = {"height": "height of the surface at the mean x, less the mean y", "offset": "distance from the data's mean"}
+
+
+def heading(fit: Any) -> str:
+    names, p = fit.layout.names, fit.layout.p
+    x = ", ".join(names[:p]) if p <= 8 else f"{p} predictors"
+    subject = f"{', '.join(names[p:])} on {x}" if fit.layout.q else x
+    return f"{type(fit.model).__name__} fit of {subject} by {type(fit.rule).__name__}"
+
+
+def rule_in_words(rule: Any) -> str:
+    if isinstance(rule, NUTS):
+        return f"Bayes' rule, sampled by NUTS: {rule.chains} chains of {rule.draws:,} draws."
+    if isinstance(rule, ODR):
+        return f"Least squares of orthogonal distances. Standard errors: {_STDERR[rule.stderr]}."
+    return {
+        Laplace: "Bayes' rule, by importance sampling from the Gaussian at the mode.",
+        Grid: "Bayes' rule over a finite set of values.",
+        MAP: "The posterior's mode, with standard errors from its curvature.",
+        MLE: "Maximum likelihood, with standard errors from its curvature.",
+        OLS: "Least squares in y, with the classical standard errors.",
+    }[type(rule)]
+
+
+def assumptions(fit: Any) -> list[str]:
+    """What the fit took for granted about the data."""
+    fitted, model, names = fit.fitted, fit.model, fit.layout.names
+    if isinstance(model, Custom):
+        return ["Rows are independent, each with the likelihood that was given."]
+    form, least_squares = fitted.form, isinstance(fit.rule, ODR | OLS)
+    known = [name for name, var in zip(names, fitted.errors.diagonal(axis1=1, axis2=2).T) if var.any()]
+    lines = [f"Errors are Gaussian and known for {_some(known)}." if known else "No measurement errors were given."]
+    scatter = _SCATTER[form.scatter]
+    if form.scatter == "orthogonal":
+        scatter += f", in {_SCALE.get(model.scale) or f'the units {list(model.scale)}'}"
+    lines.append(scatter + ".")
+    if form.exact and fit.layout.q:
+        lines.append(f"Taken as exact: {_some([names[column] for column in form.exact])}.")
+    if form.noisy and not least_squares:
+        lines.append(f"True points {_population(form, isinstance(model, Implicit))}.")
+    if form.outliers:
+        lines.append("A share of the rows are outliers, with the further scatter outlier_sigma.")
+    if "population_bias" in fit.diagnostics and model.population == "auto":
+        lines.append("Error bars may follow the true values, so the draws are centred on a population-free estimate.")
+    spread = fitted.frame.spread[fitted.frame.metric > 0]
+    if form.scatter == "orthogonal" and model.scale is None and spread.max() > 100 * spread.min():
+        lines.append(
+            f"The columns' spreads differ {spread.max() / spread.min():,.0f}-fold, and orthogonal distance depends "
+            'on units. Consider scale="standard", or give errors.'
+        )
+    return lines
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 8 else f"{len(names)} columns"
+
+
+def _population(form: Any, implicit: bool) -> str:
+    if getattr(form, "integrated", None) or form.components == 1:
+        return "come from one Gaussian, fitted to the data"
+    if form.components:
+        return f"come from a mixture of {form.components} Gaussians, fitted to the data"
+    return "are uniform along the surface" if form.scatter == "orthogonal" or implicit else "are uniform in x"
+
+
+def priors_in_words(fit: Any) -> list[tuple[str, str]]:
+    """Pairs of a parameter and its prior. Long runs of default priors are shortened."""
+    pairs = []
+    for name, run in groupby(fit.fitted.priors, lambda stated: stated.name):
+        own = [(_label(stated), _distribution(stated)) for stated in run]
+        if len({text for _, text in own}) == 1 and len(own) > 1:
+            own = [(f"each of {name}", own[0][1])]
+        pairs += own if len(own) <= 6 else [own[0], (f"the other {len(own) - 1} of {name}", "likewise, each to its own scale")]
+    return pairs
+
+
+def _label(stated: StatedPrior) -> str:
+    if stated.name in _INTERNAL:
+        return _INTERNAL[stated.name]
+    if stated.prior is None:
+        return "direction of the normal"
+    return stated.name if stated.index is None else element_names(stated.name, stated.shape)[stated.index]
+
+
+def _distribution(stated: StatedPrior) -> str:
+    if stated.prior is None:
+        return "uniform"
+    low, high = stated.prior.support
+    cut = np.any(stated.lower > np.asarray(low)) or np.any(stated.upper < np.asarray(high))
+    return f"{stated.prior!r}{f' within [{stated.lower:g}, {stated.upper:g}]' if cut else ''}"
+
+
+def _rounded(value: float, error: float) -> str:
+    """To the error's second digit."""
+    if not (np.isfinite(value) and np.isfinite(error) and error > 0):
+        return f"{value:.10g}"
+    decimals = 1 - math.floor(math.log10(error))
+    if -4 <= decimals <= 7:
+        return f"{value:.{max(decimals, 0)}f}"
+    return f"{value:.{min(max(math.floor(math.log10(abs(value) or error)) + decimals, 1), 15)}e}"
+
+
+def _table(fit: Any) -> list[list[str]]:
+    figures, places = fit.figures, {element: index for index, element in enumerate(fit.catalogue.estimated)}
+    extra = {"rhat": ("R-hat", "{:.3f}"), "ess_bulk": ("ESS", "{:.0f}")} if "rhat" in fit.diagnostics else {}
+    rows = [["", "estimate", "stderr", "2.5%", "97.5%", *(title for title, _ in extra.values())]]
+    for index, (label, *numbers) in enumerate(zip(fit.labels, figures.estimate, figures.stderr, *fit.flat_interval(0.95))):
+        if index not in places:
+            rows.append([label, f"{numbers[0]:.10g}", "fixed", "", "", *[""] * len(extra)])
+            continue
+        checks = [style.format(fit.diagnostics[name][places[index]]) for name, (_, style) in extra.items()]
+        rows.append([label, *(_rounded(number, numbers[1]) for number in numbers), *checks])
+    return rows
+
+
+def _notes(fit: Any) -> list[tuple[str, str]]:
+    found, method = fit.diagnostics, rule_in_words(fit.rule)
+    if "mswd" in found:
+        method += f" Chi-square {found['chi2']:.5g} on {found['dof']:g} degrees of freedom: MSWD {found['mswd']:.4g}, p = {found['p_value']:.3g}."
+    if found.get("subsample_rows"):
+        method += f" Sampled on {found['subsample_rows']:,} rows; against all rows the log density is off by {found['subsample_error']:.1g}."
+    notes = [("Rule", method)]
+    if fit.fitted:
+        notes.insert(0, ("Assumed", " ".join(assumptions(fit))))
+        if priors := priors_in_words(fit):
+            notes.insert(1, ("Priors", "; ".join(f"{name} ~ {prior}" for name, prior in priors) + "."))
+    return [*notes, ("Verdict", fit.status if fit.ok else f"NOT OK. {fit.status}")]
+
+
+def _title(fit: Any) -> str:
+    return f"{heading(fit)}, {fit.fitted.rows:,} rows" if fit.fitted else heading(fit)
+
+
+def aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    cells = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join("  ".join(row).rstrip() for row in cells)
+
+
+def as_text(fit: Any) -> str:
+    indent = " " * 9
+    notes = [
+        textwrap.fill(text, 100, initial_indent=f"{title}:".ljust(9), subsequent_indent=indent, break_on_hyphens=False)
+        for title, text in _notes(fit)
+    ]
+    return "\n".join([_title(fit), "", aligned(_table(fit)), "", *notes])
+
+
+def escape(text: str) -> str:
+    """Notebooks run MathJax over HTML. A dollar in an element of its own cannot open a formula."""
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+def as_html(fit: Any) -> str:
+    head, *body = _table(fit)
+
+    def row(cells: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    table = f"<thead>{row(head, 'th')}</thead><tbody>{''.join(row(cells, 'td') for cells in body)}</tbody>"
+    notes = "".join(f"<p><strong>{title}:</strong> {escape(text)}</p>" for title, text in _notes(fit))
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{escape(_title(fit))}</strong></p><table>{table}</table>{notes}</div>'

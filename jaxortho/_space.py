@@ -1,0 +1,134 @@
+"""The map from an unconstrained position to named parameters, and the priors on them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxortho._arrays import Array
+from jaxortho._priors import Foreign
+
+Values = dict[str, Array]
+
+# Rows of the table that holds each element's numbers. The raw value is LOC + SCALE * position.
+LOC, SCALE, LOWER, UPPER, PRIOR = 0, 1, 2, 3, slice(4, 7)
+HELD = ("fixed", "estimated")  # least squares estimates sigma apart from the rest
+
+
+class Slot(NamedTuple):
+    """One named parameter. `kinds` and `families` have an entry for each element."""
+
+    name: str
+    shape: tuple[int, ...]
+    kinds: tuple[str, ...]
+    families: tuple[Any, ...]  # a Prior class, a Foreign or None
+    target: str  # the value that the prior is about
+    follows: bool = False  # not sampled: it keeps to its best value given the others
+
+    @property
+    def size(self) -> int:
+        return len(self.kinds)
+
+
+class _Run(NamedTuple):
+    kind: str
+    elements: slice
+    position: slice
+
+
+def _transform(kind: str, raw: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """The value, and the log density that makes a prior on it hold for `raw`."""
+    if kind == "above":
+        return lower + jnp.exp(raw), raw
+    if kind == "below":
+        return upper - jnp.exp(raw), raw
+    if kind == "between":
+        return lower + (upper - lower) * jax.nn.sigmoid(raw), -jax.nn.softplus(raw) - jax.nn.softplus(-raw)
+    if kind == "folded":
+        # Scatter may be 0, where its logarithm has an endless tail. So raw runs over both signs, and
+        # weights that add up to 1 for raw and -raw favour one of them. `upper` is the fold's width.
+        return jnp.where(raw < 0, -raw, raw), -jnp.logaddexp(0.0, -3 * raw / upper)
+    if kind == "sphere":
+        # Stereographic coordinates of a uniform direction, folded likewise: n and -n are one surface.
+        square = jnp.sum(raw * raw)
+        return raw, -raw.size * jnp.log1p(square) - jnp.log1p(square**4)
+    return raw, 0.0
+
+
+@dataclass(frozen=True)
+class Space:
+    slots: tuple[Slot, ...]
+    sampled: bool  # a density for sampling has the Jacobian; one for optimising does not
+
+    @cached_property
+    def _runs(self) -> list[list[_Run]]:
+        runs, element, position = [], 0, 0
+        for slot in self.slots:
+            lengths = [slot.size] if len(set(slot.kinds)) == 1 else [1] * slot.size
+            runs.append([])
+            for kind, length in zip(slot.kinds, lengths):
+                free = 0 if kind in HELD else length
+                runs[-1].append(_Run(kind, slice(element, element + length), slice(position, position + free)))
+                element, position = element + length, position + free
+        return runs
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        """Which elements the position's entries stand for."""
+        return np.flatnonzero([kind not in HELD for slot in self.slots for kind in slot.kinds])
+
+    @property
+    def size(self) -> int:
+        return len(self.free)
+
+    def per_position(self, read: Any) -> np.ndarray:
+        """`read(slot, element)` for each entry of the position."""
+        return np.array([read(slot, index) for slot in self.slots for index in range(slot.size)])[self.free]
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        return self.per_position(lambda slot, index: slot.kinds[index])
+
+    def decode(self, position: Array, table: Array) -> tuple[Values, Array]:
+        values, log_jacobian = {}, 0.0
+        for slot, runs in zip(self.slots, self._runs):
+            pieces = []
+            for kind, elements, entries in runs:
+                own = table[:, elements]
+                raw = own[LOC] if kind in HELD else own[LOC] + own[SCALE] * position[entries]
+                value, log_density = _transform(kind, raw, own[LOWER], own[UPPER])
+                pieces.append(value)
+                log_jacobian += jnp.sum(log_density)
+            values[slot.name] = jnp.concatenate(pieces).reshape(slot.shape)
+        return values, log_jacobian if self.sampled else 0.0
+
+    def log_prior(self, values: Values, table: Array) -> Array:
+        total, start = 0.0, 0
+        for slot in self.slots:
+            value, numbers = values[slot.target], table[PRIOR, start : start + slot.size]
+            start += slot.size
+            if len(set(slot.families)) == 1:
+                total += _log_prior(slot.families[0], value, numbers)
+            else:
+                for index, family in enumerate(slot.families):
+                    total += _log_prior(family, value.ravel()[index], numbers[:, index])
+        return total
+
+    def box(self, table: Array) -> tuple[Array, Array]:
+        """Bounds on the position. Only an optimiser has any: it must be able to end on one."""
+        own = table[..., self.free]
+        boxed = self.kinds == "real"
+        low, high = ((own[..., row, :] - own[..., LOC, :]) / own[..., SCALE, :] for row in (LOWER, UPPER))
+        return np.where(boxed, low, -math.inf), np.where(boxed, high, math.inf)
+
+
+def _log_prior(family: Any, value: Array, numbers: Array) -> Array:
+    if family is None:
+        return 0.0
+    if isinstance(family, Foreign):
+        return jnp.sum(family.prior.log_prob(value))
+    return jnp.sum(family.inside(value.ravel(), *numbers))

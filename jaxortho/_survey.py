@@ -1,0 +1,144 @@
+"""The first pass over the data: mergeable moments, ranges and a sample."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from jaxortho._arrays import Array, diagonal, namespace, outer, to_host
+from jaxortho._errors import require
+from jaxortho._rows import Rows, padded
+from jaxortho._table import Lottery, Table
+
+SAMPLE_ROWS = 4096
+
+
+class Moments(NamedTuple):
+    count: Array
+    mean: Array
+    factor: Array  # triangular; factor.T @ factor is the scatter matrix about the mean
+
+
+class Survey(NamedTuple):
+    moments: Moments
+    rows: Array  # how many rows count at all
+    low: Rows  # the least of each entry, as one row
+    high: Rows
+    sample: Rows | None  # all rows where there are few; None where moments are known to be enough
+
+    @property
+    def spread(self) -> Array:
+        return np.sqrt(np.square(self.moments.factor).sum(-2) / self.moments.count[:, None])
+
+    @property
+    def equal_errors(self) -> Array:
+        same = [self.low.cross[pair] == entry for pair, entry in self.high.cross.items()]
+        return np.all([(self.low.var == self.high.var).all(1), *same], 0)[:, 0]
+
+    @property
+    def has_limits(self) -> Array:
+        if self.low.limit is None:
+            return np.zeros(len(self.rows), bool)
+        return ((self.low.limit != 0) | (self.high.limit != 0))[:, 0]
+
+
+def moments_of(z: Array, weight: Array) -> Moments:
+    xp = namespace(z)
+    even = weight.shape[-1] == 1
+    count = weight[:, 0] * z.shape[-1] if even else weight.sum(-1)
+
+    def average(values: Array) -> Array:
+        return values.mean(-1) if even else (values @ weight[..., None])[..., 0] / xp.maximum(count, 1e-300)[:, None]
+
+    # Subtracting a real row is exact where the offset is large, which a mean would not be.
+    centred = z - z[..., :1]
+    shift = average(centred)
+    centred -= shift[..., None]
+    if not even:
+        centred *= xp.sqrt(weight)[:, None]
+    factor = _triangular_factor(centred)
+    if even:
+        factor = factor * np.sqrt(np.asarray(weight))[..., None]
+    return Moments(np.asarray(count), np.asarray(z[..., 0] + shift), factor)
+
+
+def _triangular_factor(centred: Array) -> np.ndarray:
+    """From the Gram matrix where that keeps enough digits, and from QR where it does not."""
+    width = centred.shape[1]
+    if len(centred) == 1 and centred.size < 2048 and isinstance(centred, np.ndarray):
+        return _qr(centred)
+    gram = np.asarray(centred @ centred.mT)
+    size = np.sqrt(diagonal(gram))
+    corr = np.nan_to_num(gram / outer(size, size), posinf=0.0, neginf=0.0)
+    delicate = np.linalg.eigvalsh(corr)[:, 0] < 1e-4
+    corr[delicate] = np.eye(width)
+    factor = np.linalg.cholesky(corr).mT * size[:, None]
+    if delicate.any():
+        factor[delicate] = _qr(centred if delicate.all() else centred[np.flatnonzero(delicate)])
+    return factor
+
+
+def _qr(centred: Array) -> np.ndarray:
+    upper = np.asarray(namespace(centred).linalg.qr(centred.mT, mode="r"))
+    missing = centred.shape[1] - upper.shape[1]
+    return np.pad(upper, ((0, 0), (0, missing), (0, 0))) if missing else upper
+
+
+def _merge(a: Survey, b: Survey) -> Survey:
+    count = a.moments.count + b.moments.count
+    gap, share = b.moments.mean - a.moments.mean, (b.moments.count / count)[:, None]
+    between = (gap * np.sqrt(a.moments.count[:, None] * share))[:, None]
+    factor = np.linalg.qr(np.concatenate([a.moments.factor, b.moments.factor, between], 1), mode="r")
+    low, high = _combine(np.minimum, a.low, b.low), _combine(np.maximum, a.high, b.high)
+    return Survey(Moments(count, a.moments.mean + share * gap, factor), a.rows + b.rows, low, high, None)
+
+
+def _combine(function: np.ufunc, a: Rows, b: Rows) -> Rows:
+    cross = {pair: function(entry, b.cross[pair]) for pair, entry in a.cross.items()}
+    limit = None if a.limit is None else function(a.limit, b.limit)
+    return Rows(function(a.z, b.z), function(a.var, b.var), cross, None, limit)
+
+
+def _extreme(rows: Rows, which: str) -> Rows:
+    def reduce(array: Array) -> Array:
+        return None if array is None else np.asarray(getattr(array, which)(-1, keepdims=True))
+
+    cross = {pair: reduce(entry) for pair, entry in rows.cross.items()}
+    return Rows(reduce(rows.z), reduce(rows.var), cross, None, reduce(rows.limit))
+
+
+def _survey_block(rows: Rows) -> tuple[Rows, Survey]:
+    present = np.asarray((rows.weight > 0).sum(-1)) * (rows.size // rows.weight.shape[-1])
+    moments = moments_of(rows.z, rows.weight)
+    return rows, Survey(moments, present, _extreme(rows, "min"), _extreme(rows, "max"), None)
+
+
+def survey(table: Table, moments_may_suffice: bool) -> Survey:
+    found, lottery, sample = None, Lottery(SAMPLE_ROWS), None
+    for rows, part in table.engine.each(_survey_block, table.read()):
+        found = part if found is None else _merge(found, part)
+        varies = any(errors.shape[-1] > 1 for errors in (rows.var, *rows.cross.values()))
+        if moments_may_suffice and not varies and rows.limit is None:
+            continue
+        if table.block_rows is None and rows.size <= SAMPLE_ROWS:
+            sample = padded(to_host(rows))
+        else:
+            lottery.add(rows, rows.weight)
+    require(found is not None, "There are no rows.")
+    found, *others = table.from_all_hosts(found)
+    for other in others:
+        found = _merge(found, other)
+    if lottery.held:
+        lottery.close(table)
+        sample = padded(lottery.sample(SAMPLE_ROWS, found.moments.count))
+    return found._replace(sample=sample)
+
+
+def equivalent_rows(count: Array, factor: Array) -> tuple[Array, Array]:
+    """The fewest centred points, with weights, that have this count and scatter matrix.
+
+    A likelihood that is quadratic in the row cannot tell them from the data, whatever N is.
+    """
+    points = factor.shape[-1] + 1
+    z = factor.mT @ scipy.linalg.helmert(points) * np.sqrt(points / count)[:, None, None]
+    return z, np.repeat(count[:, None] / points, points, 1)
