@@ -207,7 +207,7 @@ def compiled(kernel: Kernel, static: Any, devices: tuple[Any, ...], vectorise: b
 
         return jax.jit(sharded)
     fuse = not vectorise and getattr(kernel, "loops", False) and static.elementary
-    return _as_one_loop(many) if fuse else jax.jit(many)
+    return _as_one_loop(many) if fuse and jax.__version_info__ < (0, 12) else jax.jit(many)
 
 
 def loops(kernel: Kernel) -> Kernel:
@@ -217,7 +217,7 @@ def loops(kernel: Kernel) -> Kernel:
 
 
 def _as_one_loop(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile to one native function. Otherwise the CPU runtime schedules every tiny step apart."""
+    """Compile to one native function. Before JAX 0.12, the CPU runtime schedules every tiny step apart."""
 
     def fused(*inputs: Any) -> Any:
         # One operand, which is always read: XLA aborts if such a call has one that is not.
@@ -225,4 +225,5 @@ def _as_one_loop(function: Callable[..., Any]) -> Callable[..., Any]:
         result = jax.jit(lambda flat: function(*unravel(flat)))(flat)
         return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
-    return jax.jit(fused)
+    # Nor can it hold calls into the YNNPACK library.
+    return jax.jit(fused, compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""})

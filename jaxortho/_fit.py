@@ -15,8 +15,9 @@ from jaxortho._pipeline import Job, solve
 from jaxortho._report import as_html, as_text
 from jaxortho._rows import covariance_matrices, pick
 from jaxortho._summary import Frozen, Summary, catalogue_of, summarise
+from jaxortho._survey import Survey
 
-KEPT_ERROR_BARS = 128
+_BINS, _EXAMPLES = 8, 16
 
 
 class Fitted(NamedTuple):
@@ -30,8 +31,10 @@ class Fitted(NamedTuple):
     priors: tuple[StatedPrior, ...]
     count: float
     rows: int
+    limits: bool
     cov: Array  # of the columns
-    errors: Array  # some rows' error covariances
+    errors: Array  # typical error covariances, (bins, examples, columns, columns)
+    edges: Array  # between those bins, in the first predictor's own units
     extent: Array  # each column's least and greatest value, (2, columns), in the user's units
 
 
@@ -70,6 +73,18 @@ class Fit(Summary):
         return as_html(self)
 
 
+def _error_bars(survey: Survey) -> tuple[Array, Array]:
+    """Examples of the error bars along the first predictor, which new rows are taken to resemble."""
+    if survey.sample is None or survey.equal_errors[0]:
+        return covariance_matrices(survey.high), np.empty(0)
+    x, size = survey.sample.z[0, 0], _BINS * _EXAMPLES
+    order = np.argsort(x)
+    ends = np.cumsum(survey.sample.weight[0, order])
+    chosen = order[np.searchsorted(ends, (np.arange(size) + 0.5) / size * ends[-1])]
+    matrices = covariance_matrices(pick(survey.sample, chosen[None]))[0]
+    return matrices.reshape(_BINS, _EXAMPLES, *matrices.shape[1:]), x[chosen].reshape(_BINS, -1)[1:, :2].mean(1)
+
+
 def fit_one(job: Job) -> Fit:
     (((_, problem, survey), outcome),) = solve(job)
     outcome = outcome._replace(values=np.asarray(outcome.values))
@@ -77,11 +92,7 @@ def fit_one(job: Job) -> Fit:
     constants, request = problem.constants, job.request
     frame = Frame(*(array[0] for array in constants.frame))
     root = survey.moments.factor[0] / frame.spread
-    rows = survey.high
-    if survey.sample is not None and request.data.has_errors:
-        # Evenly through the counts, so that a repeated row is kept as often as its copies would be.
-        ends = np.cumsum(survey.sample.weight[0])
-        rows = pick(survey.sample, np.searchsorted(ends, (np.arange(KEPT_ERROR_BARS) + 0.5) / KEPT_ERROR_BARS * ends[-1])[None])
+    errors, edges = _error_bars(survey)
     fitted = Fitted(
         problem.density.form,
         frame,
@@ -91,8 +102,10 @@ def fit_one(job: Job) -> Fit:
         stated_priors(problem.density.space, constants.table[0]),
         float(constants.count[0]),
         int(survey.rows[0]),
+        bool(survey.has_limits[0]),
         root.T @ root / constants.count[0],
-        covariance_matrices(rows)[0] / np.outer(frame.spread, frame.spread),
+        errors / np.outer(frame.spread, frame.spread),
+        edges,
         np.stack([survey.low.z[0, :, 0], survey.high.z[0, :, 0]]),
     )
     figures, diagnostics, stats = jax.tree.map(lambda array: array[0], (figures, diagnostics, to_host(outcome.stats)))

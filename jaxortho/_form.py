@@ -55,7 +55,8 @@ class UserFunction:
     as_dict: bool
     scalar_x: bool
     scalar_y: bool
-    identity: Any = None  # what compiled code is kept by
+    identity: Any  # what compiled code is kept by
+    label: str
 
     def params(self, values: Values) -> Any:
         return {name: values[name] for name in self.names} if self.as_dict else values["beta"]
@@ -104,6 +105,10 @@ class Form:
     def shared_term(self, values: Values, constants: Constants) -> Array:
         """Any part of the log-likelihood that is not a sum over rows."""
         return 0.0
+
+    def response(self, values: Values, x: Any, frame: Frame) -> list[Array]:
+        """The surface's y at standardised x, given as one array for each column."""
+        raise NotImplementedError
 
     def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[Array, Array]:
         """Each row's expected true point (columns, rows), and its probability of being an outlier."""

@@ -53,7 +53,8 @@ def trace(model: Curve | Custom, layout: Layout, shapes: dict[str, tuple[int, ..
     def call(*arguments: Any) -> Any:
         return run(*jax.tree.leaves(arguments))[0].astype(float)
 
-    return UserFunction(call, tuple(shapes), as_dict, layout.scalar_x, layout.scalar_y, identity)
+    label = getattr(model.function, "__name__", "<lambda>").replace("<lambda>", "that was given")
+    return UserFunction(call, tuple(shapes), as_dict, layout.scalar_x, layout.scalar_y, identity, label)
 
 
 def _blank(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -66,6 +66,9 @@ class Line(Form):
     def normal(self, values: Values, frame: Frame) -> Array:
         return jnp.append(-values["beta"] * (frame.spread[:-1] / frame.spread[-1]), 1.0)
 
+    def response(self, values: Values, x: Any, frame: Frame) -> list[Array]:
+        return [values["height"] / frame.spread[-1] - combine(self.normal(values, frame)[:-1], x)]
+
     def vertical(self, values: Values, rows: Rows, frame: Frame) -> tuple[Array, Array]:
         """Each row's vertical distance from the surface, and that distance's variance."""
         normal = self.normal(values, frame)
@@ -90,7 +93,7 @@ class Line(Form):
         population, lean = mixture(self, values, rows.z, frame), self.lean(values, rows, frame)
         away = [rows.z[column] - mean for column, mean in zip(self.noisy, population.mean)]
         lean = [lean[column] for column in self.noisy]
-        solve = _unrolled if len(self.noisy) <= UNROLLED else _batched
+        solve = _unrolled if len(self.noisy) <= UNROLLED else _blockwise
         x_determinant, x_squares, expected, explained = solve(population, rows, self.noisy, away, lean)
         determinant, exponent = response_term(distance - expected, variance - explained, rows.limit)
         exponent -= 0.5 * (x_squares + len(self.noisy) * LOG_TWO_PI)
@@ -137,8 +140,7 @@ class Line(Form):
             for (i, j), entry in noisy_rows.cross.items():
                 shift[i], shift[j] = shift[i] + entry * slope[j], shift[j] + entry * slope[i]
             x = x + weight * jnp.stack(shift[:-1])
-        y = values["height"] / frame.spread[-1] - combine(self.normal(values, frame)[:-1], x)
-        return jnp.concatenate([x, y[None]]), weights[-1] * self.outliers
+        return jnp.concatenate([x, self.response(values, x, frame)[0][None]]), weights[-1] * self.outliers
 
     def foot(self, values: Values, rows: Rows, frame: Frame) -> LineFoot:
         distance, variance = self.vertical(values, rows, frame)
@@ -164,19 +166,26 @@ def _unrolled(
     return factor.determinant, factor.inner(away, away), factor.inner(lean, away), factor.inner(lean, lean)
 
 
-def _batched(
+def _blockwise(
     population: Mixture, rows: Rows, noisy: tuple[int, ...], away: list[Array], lean: list[Array]
 ) -> tuple[Array, Array, Array, Array]:
-    """As `_unrolled`, by LAPACK. The determinant is folded into the squares, where it cannot overflow."""
-    errors = rows.var[np.array(noisy)].T[..., None] * jnp.eye(len(noisy))
-    pairs = [(noisy.index(i), noisy.index(j), entry) for (i, j), entry in rows.cross.items() if {i, j} <= set(noisy)]
+    """As `_unrolled`, a column at a time. The determinant joins the squares, where it cannot overflow."""
+    size, place = len(noisy), {column: index for index, column in enumerate(noisy)}
+    errors = rows.var[np.array(noisy)] * np.eye(size)[..., None]
+    pairs = [(place[i], place[j], entry) for (i, j), entry in rows.cross.items() if i in place and j in place]
     if pairs:
         first, second, entries = zip(*pairs)
-        stacked = jnp.stack(jnp.broadcast_arrays(*entries, rows.var[0])[:-1], -1)
-        upper = jnp.zeros((len(stacked), *errors.shape[1:])).at[:, first, second].set(stacked)
-        errors = errors + upper + upper.mT
-    root = jnp.linalg.cholesky(jnp.moveaxis(population.cov, (0, 1), (-2, -1)) + errors)
-    inverse = jax.scipy.linalg.solve_triangular(root, jnp.broadcast_to(jnp.eye(len(noisy)), root.shape), lower=True)
-    white_away, white_lean = ((inverse * jnp.stack(jnp.broadcast_arrays(*v), -1)[..., None, :]).sum(-1) for v in (away, lean))
-    squares = jnp.square(white_away).sum(-1) + 2 * jnp.log(root.diagonal(axis1=-2, axis2=-1)).sum(-1)
-    return 1.0, squares, (white_lean * white_away).sum(-1), jnp.square(white_lean).sum(-1)
+        stacked = jnp.stack(jnp.broadcast_arrays(*entries, rows.var[0])[:-1])
+        upper = jnp.zeros((size, size, stacked.shape[-1])).at[first, second].set(stacked)
+        errors = errors + upper + upper.swapaxes(0, 1)
+    matrix = population.cov + errors.reshape(size, size, *[1] * (population.cov.ndim - 3), -1)
+    sides = jnp.stack(jnp.broadcast_arrays(*away, *lean)).reshape(2, size, *away[0].shape)
+    squares = expected = explained = 0.0
+    for _ in range(size):
+        pivot, own_away, own_lean = matrix[0, 0], sides[0, 0], sides[1, 0]
+        squares += own_away * own_away / pivot + jnp.log(pivot)
+        expected += own_lean * own_away / pivot
+        explained += own_lean * own_lean / pivot
+        column = matrix[1:, 0] / pivot
+        matrix, sides = matrix[1:, 1:] - column[:, None] * matrix[0, 1:], sides[:, 1:] - column * sides[:, :1]
+    return 1.0, squares, expected, explained

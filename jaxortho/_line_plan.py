@@ -22,7 +22,7 @@ from jaxortho._line_start import (
 from jaxortho._models import POPULATION_NAMES
 from jaxortho._parameters import Choices, Parameter, build_space, element_names
 from jaxortho._population import errors_follow_values, non_normality, population_parameters
-from jaxortho._priors import Flat, Normal, StudentT
+from jaxortho._priors import Normal, StudentT
 from jaxortho._problem import (
     Problem,
     Request,
@@ -232,7 +232,8 @@ class _Planner:
         bounded = prior is not None and np.isfinite(prior.support).any()
         if bounded or not np.isnan(self.intercept) or isinstance(self.request.rule, Grid):
             start = height + frame.centre[:, -1] - (beta * frame.centre[:, :-1]).sum(1)
-            return [slopes, Parameter("intercept", start, misfit * y_spread, (Flat,))]
+            far = 10 * reach * y_spread * (1 + abs(frame.centre / frame.spread)[:, :-1].sum(1))
+            return [slopes, Parameter("intercept", start, misfit * y_spread, (Normal, frame.centre[:, -1], far))]
         height_prior = (Normal, 0.0, 10 * reach * y_spread)
         return [slopes, Parameter("height", height, misfit * y_spread, height_prior, known_as="intercept")]
 

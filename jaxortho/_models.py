@@ -145,9 +145,3 @@ class Custom(_Parametric):
 
 
 Model = Linear | Curve | Custom
-
-
-def with_start(model: Model, start: Any) -> Model:
-    copy = object.__new__(type(model))
-    vars(copy).update(vars(model), start=start)
-    return copy

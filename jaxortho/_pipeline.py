@@ -12,14 +12,15 @@ from jaxortho._arrays import Array, put, take
 from jaxortho._debias import debias
 from jaxortho._engine import Engine
 from jaxortho._errors import DataError, flag
-from jaxortho._form import Constants, Density, places
+from jaxortho._form import places
+from jaxortho._locate import Structure, locate
 from jaxortho._mode import find_mode
 from jaxortho._models import Linear
 from jaxortho._newton import Optimum
 from jaxortho._point import describe, flag_failures, least_squares, optimise, solve_squares
 from jaxortho._problem import Outcome, Problem, Request, groups
 from jaxortho._progress import stage
-from jaxortho._rows import Locator, Rows, padded
+from jaxortho._rows import Locator, Rows
 from jaxortho._rules import NUTS, Grid, Laplace, LeastSquares, Sampling
 from jaxortho._survey import Survey, survey
 from jaxortho._table import Table
@@ -57,15 +58,16 @@ def pose(job: Job) -> list[Posed]:
         if not (abs(chi2 - before) > 1e-12 * abs(chi2)).any():
             break
         before = chi2
-        posed = _pose(job, partial(_locate, posed, optima, isinstance(rule, LeastSquares)))
+        values = [describe(group.problem, own.position + own.step)[0] for group, own in zip(posed, optima)]
+        posed = _pose(job, partial(_true_points, posed, values, isinstance(rule, LeastSquares)))
     return posed
 
 
-def _pose(job: Job, locate: Locator | None) -> list[Posed]:
+def _pose(job: Job, locator: Locator | None) -> list[Posed]:
     request = job.request
     planner: Any = _line_plan if isinstance(request.model, Linear) else _curve_plan
     stage("reading the data")
-    table = Table.reading(request.data, job.engine, job.faults, locate, job.distributed)
+    table = Table.reading(request.data, job.engine, job.faults, locator, job.distributed)
     found = survey(table, planner.moments_may_suffice(request))
     faults = np.array([""], object) if job.faults is None else job.faults
     planner.check(request, found, faults)
@@ -86,22 +88,11 @@ def _optimum(problem: Problem, rule: Any) -> Optimum:
     return solve_squares(problem) if isinstance(rule, LeastSquares) else find_mode(problem, 0.01)
 
 
-def _true_points(static: tuple[Density, bool], position: Array, constants: Constants, rows: Rows) -> tuple[None, Array]:
-    (density, nearest), frame = static, constants.frame
-    values = density.values(position, constants)
-    if nearest:
-        return None, rows.z + density.form.foot(values, rows, frame).shift
-    return None, density.form.locate(values, rows, frame)[0]
-
-
-def _locate(posed: list[Posed], optima: list[Optimum], nearest: bool, rows: Rows) -> Array:
+def _true_points(posed: list[Posed], values: list[Array], nearest: bool, rows: Rows) -> Array:
     true = np.array(rows.z)
-    for (members, problem, _), optimum in zip(posed, optima):
-        frame, position = problem.constants.frame, optimum.position + optimum.step
-        table = Table.of(padded(frame.standardise(take(rows, members))), problem.table.engine)
-        static, width = (problem.density, nearest), problem.density.form.width
-        ((_, _, found),) = table.scan(_true_points, static, position, problem.constants, width=width)
-        found = frame.restore(np.asarray(found)[..., : rows.size])
+    for (members, problem, _), own in zip(posed, values):
+        structure = Structure(problem.density.form, problem.density.shapes, nearest)
+        found, _ = locate(structure, own[:, None], problem.constants.frame, take(rows, members), problem.table.engine)
         true[members] = np.where(np.isfinite(found), found, true[members])
     return true
 

@@ -59,7 +59,7 @@ def assumptions(fit: Any) -> list[str]:
     if isinstance(model, Custom):
         return ["Rows are independent, each with the likelihood that was given."]
     form, least_squares = fitted.form, isinstance(fit.rule, ODR | OLS)
-    known = [name for name, var in zip(names, fitted.errors.diagonal(axis1=1, axis2=2).T) if var.any()]
+    known = [name for name, given in zip(names, fitted.errors.any((0, 1, 2))) if given]
     lines = [f"Errors are Gaussian and known for {_some(known)}." if known else "No measurement errors were given."]
     scatter = _SCATTER[form.scatter]
     if form.scatter == "orthogonal":

@@ -1,0 +1,95 @@
+"""A fit as ArviZ data, on ArviZ 0.x and 1.x."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxortho._arrays import Array
+from jaxortho._dataset import Dataset
+from jaxortho._engine import numerics
+from jaxortho._errors import require, require_count
+from jaxortho._fit import Fit
+from jaxortho._form import Form, Frame, unflatten
+from jaxortho._line import Line
+from jaxortho._posterior import DEFAULT_PAIRS, Selection, by_name, fitted_of
+from jaxortho._predictive import GivenX, population_of, with_scatter
+from jaxortho._rows import Rows, covariance_matrices, pick
+from jaxortho._space import Values
+
+
+def to_arviz(
+    fit: Fit, *, log_likelihood: bool = False, data: Dataset | None = None, rows: Any = None, draws: int | None = None
+) -> Any:
+    """The posterior and the sampler's statistics, as an `InferenceData` (ArviZ 0.x) or a `DataTree` (1.x).
+
+    Args:
+        log_likelihood: add each row's log density of y given its measured x, for `az.loo` and `az.compare`.
+        rows: which rows, or how many; by default as many as make 2e7 numbers with the draws.
+        draws: how many from each chain; all by default.
+    """
+    import arviz as az
+    import xarray
+
+    fitted = fitted_of(fit)
+    require(fit.draws is not None, f"{type(fit.rule).__name__} gives no draws. Use NUTS, Laplace or Grid.")
+    require(log_likelihood or (rows is None and data is None), "rows and data are for log_likelihood=True.")
+    require_count("draws", 1 if draws is None else draws)
+    values = fitted.values[:, :draws]
+    estimated = {name.split("[")[0] for name in fit.names}
+    posterior = {name: own for name, own in unflatten(fitted.shapes, values).items() if name in estimated}
+    named = {"coords": {"predictor": list(fit.layout.names[:-1])}, "dims": {"beta": ["predictor"]}}
+    groups = {"posterior": az.dict_to_dataset(posterior, **(named if isinstance(fitted.form, Line) else {}))}
+    if fit.stats:
+        kinds = {"diverging": bool, "n_steps": int}
+        stats = {name: own[:, :draws].astype(kinds.get(name, float)) for name, own in fit.stats.items()}
+        groups["sample_stats"] = az.dict_to_dataset(stats)
+    if log_likelihood:
+        flat = values.reshape(-1, values.shape[-1])
+        with numerics():
+            selection = Selection(fit, data, rows, max(DEFAULT_PAIRS // len(flat) // fitted.form.width, 1000))
+            pointwise, observed = _pointwise(selection, flat), selection.collect(lambda block: block.z[0, -1])
+        counted = np.isfinite(observed)
+        coords = {"row": selection.index[counted]}
+        pointwise = pointwise[:, counted].reshape(*values.shape[:2], -1)
+        groups["log_likelihood"] = az.dict_to_dataset({"y": pointwise}, coords=coords, dims={"y": ["row"]})
+        groups["observed_data"] = xarray.Dataset({"y": ("row", observed[counted])}, coords)
+    tree = xarray.DataTree.from_dict(groups)
+    return az.from_datatree(tree) if hasattr(az, "from_datatree") else tree
+
+
+def _joint(form: Form, values: Values, rows: Rows, frame: Frame) -> Array:
+    measured = 1.0 if rows.limit is None else rows.limit == 0
+    units = jnp.log(frame.spread[form.p :]).sum()
+    return rows.weight * (form.log_likelihood(values, rows, frame) - measured * units)
+
+
+def _pointwise(selection: Selection, draws: Array) -> Array:
+    """Conditional on the measured x, so that fits with different populations can be compared."""
+    fitted = selection.fitted
+    form, integrated = fitted.form, getattr(fitted.form, "integrated", None)
+    if not (form.components or integrated):
+        return selection.for_draws(_joint, draws)
+    population, share = population_of(fitted, draws), by_name(fitted, draws).get("outlier_fraction")
+
+    def of_few(rows: Rows) -> Array:
+        def given(outlier: bool) -> GivenX:
+            noise = with_scatter(fitted, draws, covariance_matrices(rows), np.array([[outlier]]))
+            return GivenX(fitted, draws, population, rows.z[0, : form.p].T, noise)
+
+        if integrated:
+            mean, cov = given(False).one_gaussian(np.random.default_rng(0))
+            variance = cov[..., 0, 0]
+            squares = np.square(rows.z[0, -1] - mean[..., 0]) / variance
+            return rows.weight * (-0.5 * (squares + np.log(2 * math.pi * variance)) - np.log(fitted.frame.spread[-1]))
+        of_x = given(False).log_density
+        if share is not None:
+            of_x = np.logaddexp(np.log1p(-share)[:, None] + of_x, np.log(share)[:, None] + given(True).log_density)
+        return rows.weight * (0.5 * len(form.noisy) * math.log(2 * math.pi) - of_x)
+
+    def of_block(block: Rows) -> Array:
+        block, pieces = fitted.frame.standardise(block), np.array_split(np.arange(block.size), -(-block.size // 128))
+        return np.concatenate([of_few(pick(block, piece[None])) for piece in pieces], -1)
+
+    return selection.collect(of_block) + (0.0 if integrated else selection.for_draws(_joint, draws))

@@ -1,0 +1,285 @@
+"""Predictions from a fit: y from x, and x from y."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from jaxortho._arrays import Array, diagonal, outer
+from jaxortho._columns import Columns, is_table, numbers
+from jaxortho._dataset import Arguments
+from jaxortho._engine import Engine, numerics
+from jaxortho._errors import require, require_choice
+from jaxortho._fit import Fit, Fitted
+from jaxortho._line import Line
+from jaxortho._posterior import DEFAULT_PAIRS, MAX_PAIRS, by_name, central, parameter_draws, surface_at, surface_of
+from jaxortho._predictive import GivenX, matrix_root, population_of, standard_deviations, stratified_normal, with_scatter
+from jaxortho._rows import Rows, blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """A best guess for each row, and the distribution of a new value there. Draws lead in every array."""
+
+    guesses: np.ndarray  # the best guess under each draw of the parameters
+    draws: np.ndarray  # of a new value
+    means: np.ndarray  # the new value's distribution is the even mixture of these Gaussians
+    sds: np.ndarray
+    reach: tuple[float, float] = (-np.inf, np.inf)  # values at these ends stand for all beyond them
+
+    @property
+    def estimate(self) -> np.ndarray:
+        """The best guess: the median over the draws of the parameters."""
+        return self._beyond(np.median(self.guesses, 0))
+
+    def band(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """How uncertain the best guess itself is, as `(low, high)`."""
+        low, high = np.quantile(self.guesses, _tails(level), axis=0, method="weibull")
+        return self._beyond(low), self._beyond(high)
+
+    def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """Where a new value falls with this probability, as `(low, high)`."""
+        means, sds = (array.reshape(len(array), -1) for array in (self.means, self.sds))
+        shares, step = _tails(level)[:, None], max(2**17 // len(means), 1)
+        pieces = Engine.on("cpu").each(
+            lambda start: _mixture_quantiles(means[:, None, start : start + step], sds[:, None, start : start + step], shares),
+            range(0, means.shape[1], step),
+        )
+        with numerics():
+            low, high = np.concatenate(list(pieces), 1).reshape(2, *self.means.shape[1:])
+        return self._beyond(low), self._beyond(high)
+
+    def density(self, value: Any) -> np.ndarray:
+        """The new value's density at `value`, which broadcasts against the rows."""
+        require(not (self.sds == 0).any(), "With no scatter and no error, a new value has no smooth density.")
+        value, total = numbers(value, "value"), 0.0
+        for mean, sd in zip(self.means, self.sds):
+            total = total + np.exp(-0.5 * np.square((value - mean) / sd)) / sd
+        return np.asarray(total) / (len(self.means) * np.sqrt(2 * np.pi))
+
+    def _beyond(self, values: Array) -> Array:
+        return np.where(values <= self.reach[0], -np.inf, np.where(values >= self.reach[1], np.inf, values))
+
+    def __repr__(self) -> str:
+        return f"<Prediction: {len(self.draws)} draws of shape {self.draws.shape[1:]}>"
+
+
+def _tails(level: float) -> np.ndarray:
+    require(0 < level < 1, f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return np.array([0.5 - level / 2, 0.5 + level / 2])
+
+
+def _mixture_quantiles(means: Array, sds: Array, shares: Array) -> Array:
+    """Newton's method on the distribution function, kept within a bracket."""
+    spread = np.sqrt(means.var(0) + np.square(sds).mean(0))
+    sds, score = np.maximum(sds, 1e-6 * spread + 1e-300), scipy.special.ndtri(shares)
+    own = means + score * sds
+    low, high = own.min(0), own.max(0)
+    guess = np.clip(means.mean(0) + score * spread, low, high)
+    for _ in range(40):
+        scores = (guess - means) / sds
+        excess = scipy.special.ndtr(scores).mean(0) - shares
+        settled = ~(abs(excess) > 2e-3 * shares.min()) | (high - low <= 1e-6 * spread)
+        if settled.all():
+            break
+        low, high = np.where(excess < 0, guess, low), np.where(excess > 0, guess, high)
+        newton = guess - excess * np.sqrt(2 * np.pi) / (np.exp(-0.5 * scores * scores) / sds).mean(0)
+        guess = np.where(settled, guess, np.where((newton > low) & (newton < high), newton, (low + high) / 2))
+    return guess
+
+
+def _new_rows(values: Any, errors: Any, names: tuple[str, ...], table: Any, argument: str) -> Rows:
+    """New values of some columns, with their errors. Blank rows get weight 0."""
+    if is_table(values) and table is None and set(names) <= set(Columns(values).names):
+        values, table = list(names), values
+    elif table is None and not is_table(values):
+        array = numbers(values, argument)
+        values = array.reshape(1, -1) if array.ndim == 0 or (array.ndim == 1 and len(names) > 1) else values
+    data = Arguments(table).dataset(values, x_err=errors)
+    require(data.layout.p == len(names), f"{argument} has {data.layout.p} columns, but the fit has {list(names)}.")
+    found = [rows for _, rows in blocks(data, max(data.size, 1))]
+    require(found, f"{argument} has no rows.")
+    return found[0]
+
+
+def _draw_count(draws: int | None, rows: int) -> int:
+    draws = int(np.clip(DEFAULT_PAIRS // 2 // rows, 20, 1000)) if draws is None else draws
+    require(draws * rows <= MAX_PAIRS // 4, f"draws x rows is past the limit of {MAX_PAIRS // 4:.1e}. Predict in pieces.")
+    return draws
+
+
+def _errors_like_fitted(fitted: Fitted, first_x: Array, examples: Array | None) -> Array:
+    """(draws, rows, columns, columns): one example of the fitted rows' errors for each draw, or their mean."""
+    if not len(fitted.edges):
+        return fitted.errors
+    bins = np.searchsorted(fitted.edges, first_x)
+    return fitted.errors.mean(1)[None, bins] if examples is None else fitted.errors[bins, examples[:, None]]
+
+
+def _resized(errors: Array, variances: dict[int, Array]) -> Array:
+    """The same correlations, with other variances for some columns."""
+    if not variances:
+        return errors
+    old = standard_deviations(errors)
+    new = np.stack(np.broadcast_arrays(*(np.sqrt(variances.get(j, old[..., j] ** 2)) for j in range(old.shape[-1])), old[..., 0])[:-1], -1)
+    corr = np.where(np.eye(old.shape[-1], dtype=bool), 1.0, np.nan_to_num(errors / outer(old, old)))
+    return corr * outer(new, new)
+
+
+def _variances(rows: Rows, spread: Array, first: int, part: slice) -> dict[int, Array]:
+    own = rows.var[0] if rows.var.shape[-1] == 1 else rows.var[0, :, part]
+    return {first + j: (var / spread[first + j] ** 2)[None] for j, var in enumerate(own)}
+
+
+def predict(
+    fit: Fit,
+    x: Any,
+    *,
+    x_is: str = "measured",
+    x_err: Any = None,
+    y_err: Any = None,
+    table: Any = None,
+    draws: int | None = None,
+    seed: int = 0,
+) -> Prediction:
+    """The best guess for y at new x, and the distribution of a new y.
+
+    Args:
+        x: new values, or a table with the fitted columns.
+        x_is: `"measured"`, like the fitted rows: x is noisy, so the best guess leans towards the middle
+            of the data. Or `"exact"`: x is the true value, and the best guess is the fitted surface.
+        x_err: the new rows' errors. By default they are like those of the fitted rows nearby.
+        y_err: the same for y; 0 predicts y without measurement error.
+        draws: how many draws of the parameters; by default up to 1,000, fewer for very many rows.
+    """
+    fitted = surface_of(fit, "predict", explicit=True)
+    require_choice("x_is", x_is, ("measured", "exact"))
+    require(x_is == "measured" or x_err is None, 'x_is="exact" takes no x_err.')
+    form, (centre, spread, _), p = fitted.form, fitted.frame, fit.layout.p
+    with numerics():
+        rows = _new_rows(x, x_err, fit.layout.names[:p], table, "x")
+        require(not rows.var[0, list(form.exact)].any(), "x_err is given for a predictor that the fit took as exact.")
+        points, given_y = (rows.z[0].T - centre[:p]) / spread[:p], None
+        parameters = parameter_draws(fit, _draw_count(draws, rows.size), seed)
+        if y_err is not None:
+            on_surface = centre[p:] + spread[p:] * surface_at(fitted, central(fitted)[None], points[None])[0]
+            given_y = _new_rows(np.nan_to_num(on_surface), y_err, fit.layout.names[p:], table, "y")
+        blurred = x_is == "measured" and form.noisy
+        population = population_of(fitted, parameters) if blurred else None
+        examples, outlier = _kinds_of_row(fitted, parameters, np.random.default_rng(seed))
+        step = 1 << max((2**19 // (len(parameters) * max(form.components, 1) * (p + form.q) ** (1 + bool(len(fitted.edges))))).bit_length() - 1, 0)
+        result = np.empty((4, len(parameters), rows.size, form.q))
+
+        def fill(start: int) -> None:
+            part = slice(start, start + step)
+            given = {} if x_err is None else _variances(rows, spread, 0, part)
+            given |= {} if given_y is None else _variances(given_y, spread, p, part)
+            typical, drawn = (_resized(_errors_like_fitted(fitted, rows.z[0, 0, part], own), given) for own in (None, examples))
+            noise = with_scatter(fitted, parameters, drawn, outlier)
+            if population:
+                usual = GivenX(fitted, parameters, population, points[part], with_scatter(fitted, parameters, typical))
+                own = usual if drawn is typical and not outlier.any() else GivenX(fitted, parameters, population, points[part], noise)
+                guess, (mean, cov) = usual.best_guess(), own.one_gaussian(np.random.default_rng(seed))
+            else:
+                guess = mean = surface_at(fitted, parameters, points[None, part])
+                cov = noise[..., p:, p:]
+            new = mean + (matrix_root(cov) * np.random.default_rng([seed, start]).standard_normal(mean.shape)[..., None, :]).sum(-1)
+            for target, values in zip(result, (guess, new, mean)):
+                target[:, part] = centre[p:] + spread[p:] * values
+            result[3, :, part] = spread[p:] * standard_deviations(cov)
+
+        list(Engine.on("cpu").each(fill, range(0, rows.size, step)))
+    result[:, :, np.broadcast_to(rows.weight[0] == 0, rows.size)] = np.nan
+    return Prediction(*(result[..., 0] if form.q == 1 else result))
+
+
+def _kinds_of_row(fitted: Fitted, parameters: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """For each draw: which example of the error bars it takes, and whether it is an outlier."""
+    count = len(parameters)
+    share = by_name(fitted, parameters).get("outlier_fraction", 0.0)
+    return rng.permutation(count) % fitted.errors.shape[1], ((rng.permutation(count) + 0.5) / count < share)[:, None]
+
+
+def predict_x(
+    fit: Fit,
+    y: Any,
+    *,
+    x_is: str = "exact",
+    y_err: Any = None,
+    within: tuple[float, float] | None = None,
+    table: Any = None,
+    draws: int | None = None,
+    seed: int = 0,
+) -> Prediction:
+    """The x behind a newly measured y, as for a calibration curve. It assumes nothing of where x lies.
+
+    Args:
+        x_is: `"exact"` for the true x, or `"measured"` for what a measurement of it would read.
+        y_err: the new values' errors. By default they are like those of the fitted rows nearby.
+        within: for a curve, the range of x to search, on which it must rise or fall throughout.
+            By default the data's range and as much again on each side. Beyond it, answers are infinite.
+    """
+    fitted = surface_of(fit, "predict_x", explicit=True)
+    require(len(fit.layout.names) == 2, "predict_x needs one predictor and one response.")
+    require_choice("x_is", x_is, ("measured", "exact"))
+    straight, (centre, spread, _) = isinstance(fitted.form, Line), fitted.frame
+    require(within is None or not straight, "A line has one x for each y, and takes no within.")
+    with numerics():
+        rows, rng = _new_rows(y, y_err, fit.layout.names[1:], table, "y"), np.random.default_rng(seed)
+        parameters = parameter_draws(fit, _draw_count(draws, rows.size), seed)
+        inverse = _Inverse(fitted, parameters, within)
+        values = np.broadcast_to((rows.z[0, 0] - centre[1]) / spread[1], (len(parameters), rows.size))
+        guess = inverse(values)[0]
+        examples, outlier = _kinds_of_row(fitted, parameters, rng)
+        errors = _errors_like_fitted(fitted, centre[0] + spread[0] * guess.mean(0), examples)
+        given = {} if y_err is None else _variances(rows, spread, 1, slice(None))
+        noise = with_scatter(fitted, parameters, _resized(errors, given), outlier)
+        # On a curve most of the noise goes through the inverse itself, and the rest through its tangent.
+        bent = 0.0 if straight else 0.9
+        moved = np.sqrt(bent * noise[..., 1, 1]) * stratified_normal(rng, (len(parameters), 1))
+        mean, slope = inverse(values - moved)
+        variance = (1 - bent) * noise[..., 1, 1] * slope**2
+        if x_is == "measured":
+            leak = np.nan_to_num(noise[..., 0, 1] / noise[..., 1, 1])
+            mean = mean + leak * moved
+            variance = (1 - bent) * noise[..., 1, 1] * (slope - leak) ** 2 + diagonal(noise)[..., 0] - leak * noise[..., 0, 1]
+        sd = spread[0] * np.sqrt(np.maximum(variance, 0)) + np.where(rows.weight[0] > 0, 0 * mean, np.nan)
+        guess, mean = (centre[0] + spread[0] * array + 0 * sd for array in (guess, mean))
+        low, high = centre[0] + spread[0] * inverse.reach
+        return Prediction(guess, mean + sd * rng.standard_normal(sd.shape), mean, sd, (low, high))
+
+
+class _Inverse:
+    """Standardised x from y for each draw, with the slope dx/dy."""
+
+    def __init__(self, fitted: Fitted, parameters: Array, within: tuple[float, float] | None) -> None:
+        self.straight, self.reach = isinstance(fitted.form, Line), np.array([-np.inf, np.inf])
+        low, high = (np.asarray(within or fitted.extent[:, 0], float) - fitted.frame.centre[0]) / fitted.frame.spread[0]
+        require(low < high, "within must be (low, high).")
+        self.grid = np.linspace(low, high, 2 if self.straight else 1025)
+        if not self.straight:
+            margin = 0 if within else high - low
+            self.grid = np.linspace(low - margin, high + margin, 3073)
+            middle = surface_at(fitted, central(fitted)[None], self.grid[None, :, None])[0, :, 0]
+            rises, inside = np.diff(middle), (self.grid[1:] > low) & (self.grid[1:] <= high)
+            self.sign = np.sign(np.nansum(rises[inside]))
+            turns = self.sign * rises < 0
+            require(self.sign and not turns[inside].any(), "The curve turns, so y has several x. Choose a branch with within=(low, high).")
+            # Keep the stretch around the data on which the curve is defined and goes one way.
+            stretch = np.cumsum(turns | np.isnan(rises))
+            self.grid = self.grid[1:][stretch == np.median(stretch[inside]).round()]
+            self.reach = self.grid[[1, -2]]
+        self.curves = surface_at(fitted, parameters, self.grid[None, :, None])[..., 0]
+
+    def __call__(self, y: Array) -> tuple[Array, Array]:
+        if self.straight:
+            slope = np.diff(self.grid) / np.diff(self.curves)
+            return self.grid[0] + (y - self.curves[:, :1]) * slope, slope
+        x, slope = np.empty((2, *y.shape))
+        for draw, curve in enumerate(self.sign * self.curves):
+            usable = np.isfinite(curve) & (curve >= np.fmax.accumulate(curve))
+            x[draw] = np.interp(self.sign * y[draw], curve[usable], self.grid[usable], self.grid[0], self.grid[-1])
+            steepness = np.gradient(curve, self.grid)[usable]
+            slope[draw] = np.interp(self.sign * y[draw], curve[usable], self.sign / np.nan_to_num(steepness, nan=np.inf), 0, 0)
+        return x, slope
