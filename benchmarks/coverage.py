@@ -1,6 +1,6 @@
 """How often 95% intervals hold the truth, with default settings.
 
-    python -m benchmarks.coverage [plain errors large curves random] [--rule Laplace] [--share 0.2]
+python -m benchmarks.coverage [plain errors large curves random] [--rule Laplace] [--share 0.2]
 """
 
 import argparse
@@ -34,8 +34,13 @@ STUDIES = {
         ("x exponential", partial(d.isotropic, beta=(2, -1), population="exponential"), 1000, 1000),
         ("x in two clumps", partial(d.isotropic, beta=(2, -1), population="two clumps"), 1000, 1000),
     ],
-    "errors": [*((name, design, 1000, 500) for name, design in LINES.items()), ("errors U(0.1, 1)", d.uneven, 15, 500)],
-    "large": [(name, design, rows, sets) for rows, sets in ((10**4, 300), (10**5, 200)) for name, design in LINES.items()],
+    "errors": [
+        *((name, design, 1000, 500) for name, design in LINES.items()),
+        ("errors U(0.1, 1)", d.uneven, 15, 500),
+    ],
+    "large": [
+        (name, design, rows, sets) for rows, sets in ((10**4, 300), (10**5, 200)) for name, design in LINES.items()
+    ],
     "curves": [
         (f"{name}, x {population}", partial(d.curve, name=name, population=population), 1000, 300)
         for name in d.CURVES
@@ -62,7 +67,11 @@ def odrpack_held(data, truth, name):
 
 def percent(shares):
     shares = 100 * np.atleast_1d(shares)
-    return ", ".join(f"{share:.1f}" for share in shares) if len(shares) <= 3 else f"{shares.min():.1f} to {shares.max():.1f}"
+    return (
+        ", ".join(f"{share:.1f}" for share in shares)
+        if len(shares) <= 3
+        else f"{shares.min():.1f} to {shares.max():.1f}"
+    )
 
 
 def study(name, options):
@@ -70,7 +79,11 @@ def study(name, options):
     for index, (label, design, rows, sets) in enumerate(STUDIES[name]):
         if options.only not in f"{label} {rows}":
             continue
-        rng, sets, began = np.random.default_rng([options.seed, index]), int(sets * options.share), time.perf_counter()
+        rng, sets, began = (
+            np.random.default_rng([options.seed, index]),
+            int(sets * options.share),
+            time.perf_counter(),
+        )
         covered, ok, peer = [], [], []
         for start in range(0, sets, step := max(10**7 // rows, 1)):
             data, truth = design(rng, (min(step, sets - start), rows))
@@ -79,7 +92,10 @@ def study(name, options):
             ok.append(fits.ok)
             peer += [odrpack_held(data, truth, label)] if name == "curves" else []
         shares = [percent(np.concatenate(found).mean(0)) for found in (covered, ok, peer) if found]
-        print(f"| {label} | {rows:,} | {sets} | {' | '.join(shares)} | {time.perf_counter() - began:.0f} |", flush=True)
+        print(
+            f"| {label} | {rows:,} | {sets} | {' | '.join(shares)} | {time.perf_counter() - began:.0f} |",
+            flush=True,
+        )
 
 
 def random_design(rng, rows, p, pattern):
@@ -99,7 +115,11 @@ def random_design(rng, rows, p, pattern):
     z += sizes * rng.normal(size=z.shape)
     errors = {} if pattern == "none given" else {"x_err": sizes[:, :p], "y_err": sizes[:, p]}
     size = np.linalg.norm(beta)
-    groups = (f"x {population}", f"noise {'under' if noise < 0.16 else 'over'} 0.16", f"slopes {'under' if size < 1 else 'over'} 1")
+    groups = (
+        f"x {population}",
+        f"noise {'under' if noise < 0.16 else 'over'} 0.16",
+        f"slopes {'under' if size < 1 else 'over'} 1",
+    )
     return jo.dataset(z[:, :p], z[:, p], **errors), beta, groups
 
 

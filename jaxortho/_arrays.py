@@ -83,7 +83,12 @@ def inverse_root(matrix: Array) -> Array:
     return axes / np.sqrt(np.maximum(np.abs(eigenvalues), 1e-15))[..., None, :]
 
 
+def upper_factor(matrix: Array) -> Array:
+    """The R of a QR factorisation."""
+    return namespace(matrix).linalg.qr(matrix, mode="r")
+
+
 def lower_root(root: Array) -> Array:
     """The Cholesky factor of `root @ root.T`, without forming that product."""
-    upper = np.linalg.qr(root.mT, mode="r")
+    upper = upper_factor(root.mT)
     return upper.mT * np.where(diagonal(upper) < 0, -1.0, 1.0)[..., None, :]

@@ -66,9 +66,11 @@ class Fits(Summary):
         import pandas as pd
 
         figures, columns = self.figures, {"key": self.keys}
-        for label, *own in zip(self.labels, figures.estimate.T, figures.stderr.T, *(a.T for a in self.flat_interval(level))):
+        for label, *own in zip(
+            self.labels, figures.estimate.T, figures.stderr.T, *(a.T for a in self.flat_interval(level))
+        ):
             columns |= {label + suffix: values for suffix, values in zip(("", "_stderr", "_low", "_high"), own)}
-        worst = {"rhat": np.max, "ess_bulk": np.min, "ess_tail": np.min, "at_bound": np.any}
+        worst: dict[str, Any] = {"rhat": np.max, "ess_bulk": np.min, "ess_tail": np.min, "at_bound": np.any}
         for name, values in self.diagnostics.items():
             if values.ndim == 1 or name in worst:
                 columns[name] = values if values.ndim == 1 else worst[name](values, axis=1)
@@ -186,8 +188,8 @@ class Batch:
         """Every host ends with every member's summary."""
         mine = np.flatnonzero(self.trouble != _ELSEWHERE)
         figures = self.figures and self.figures._replace(trouble=self.trouble)
-        part = self.catalogue and _Part(mine, self.catalogue, *take((figures, self.diagnostics), mine))
-        for indices, trouble, part in from_all_hosts((mine, self.trouble[mine], part)):
+        own = self.catalogue and _Part(mine, self.catalogue, *take((figures, self.diagnostics), mine))
+        for indices, trouble, part in from_all_hosts((mine, self.trouble[mine], own)):
             if part:
                 self.keep(part)
             self.trouble[indices] = trouble
@@ -197,4 +199,14 @@ class Batch:
             raise DataError(f"No data set could be fitted. The first: {self.trouble[0]}")
         figures = self.figures._replace(trouble=self.trouble)
         members, diagnostics = self.members, Frozen(self.diagnostics)
-        return Fits(figures, self.catalogue, diagnostics, members.layout, self.model, self.rule, self.seed, members.keys, members)
+        return Fits(
+            figures,
+            self.catalogue,
+            diagnostics,
+            members.layout,
+            self.model,
+            self.rule,
+            self.seed,
+            members.keys,
+            members,
+        )

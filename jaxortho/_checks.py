@@ -47,7 +47,11 @@ def true_points(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draw
     fitted, layout = surface_of(fit, "true_points"), fit.layout
     with numerics():
         selection = Selection(fit, data, rows, DEFAULT_PAIRS)
-        count = int(np.clip(DEFAULT_PAIRS // (len(selection.index) * fitted.form.width), 1, 200)) if draws is None else draws
+        count = (
+            int(np.clip(DEFAULT_PAIRS // (len(selection.index) * fitted.form.width), 1, 200))
+            if draws is None
+            else draws
+        )
         point = fitted.value_cov is not None
         require(draws is None or not point, "A point rule has no draws to average over.")
         parameters = central(fitted)[None] if point or count == 1 else parameter_draws(fit, count)
@@ -124,7 +128,9 @@ def normality(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draws:
     heavy = scipy.stats.kurtosis(standardised[0]) > 0 and not fit.model.outliers
     advice = "Their tails are heavy: try outliers=True." if heavy else "Check the model's shape and the errors."
     found = f"(median p = {median:.2g} over {len(p_values)} draws of {usable.sum():,} rows)."
-    verdict = f"The distances look normal {found}" if median > 0.01 else f"The distances are not normal {found} {advice}"
+    verdict = (
+        f"The distances look normal {found}" if median > 0.01 else f"The distances are not normal {found} {advice}"
+    )
     return Normality(p_values, median > 0.01, verdict)
 
 
@@ -145,12 +151,17 @@ def prior_predictive(
     centre, spread, _ = fitted.frame
     with numerics():
         selection = Selection(fit, data, rows, min(5000, DEFAULT_PAIRS // draws // len(centre) ** 2 + 1))
-        require(draws * len(selection.index) <= MAX_PAIRS // 10, f"draws x rows is past the limit of {MAX_PAIRS // 10:.0e}.")
+        require(
+            draws * len(selection.index) <= MAX_PAIRS // 10,
+            f"draws x rows is past the limit of {MAX_PAIRS // 10:.0e}.",
+        )
         parameters = _from_priors(fitted, draws, seed)
 
         def compute(block: Rows) -> Array:
             rng, own = np.random.default_rng([seed, block.size]), fitted.frame.standardise(block)
-            outlier = rng.random((draws, block.size)) < np.reshape(by_name(fitted, parameters).get("outlier_fraction", 0.0), (-1, 1))
+            outlier = rng.random((draws, block.size)) < np.reshape(
+                by_name(fitted, parameters).get("outlier_fraction", 0.0), (-1, 1)
+            )
             root = matrix_root(with_scatter(fitted, parameters, covariance_matrices(own), outlier))
             noise = (root @ rng.standard_normal((draws, block.size, len(centre), 1)))[..., 0]
             y = surface_at(fitted, parameters, own.z[0, :p].T - noise[..., :p]) + noise[..., p:]
@@ -172,7 +183,7 @@ def _from_priors(fitted: Fitted, count: int, seed: int) -> Array:
             normal = rng.standard_normal((count, own.shape[1] + 1))
             own[:] = normal[:, 1:] / (np.linalg.norm(normal, axis=1, keepdims=True) + abs(normal[:, :1]))
         else:
-            own[:, slice(None) if stated.index is None else [stated.index]] = _within_bounds(stated, key, count)
+            own[:, slice(None) if stated.element is None else [stated.element]] = _within_bounds(stated, key, count)
     if "height" not in drawn and "offset" not in drawn and "height" in fitted.form.hidden:
         del values["height"]
     constants = Constants(None, fitted.frame, None, {"basis": np.eye(len(fitted.form.noisy) + 1)})
@@ -183,7 +194,7 @@ def _from_priors(fitted: Fitted, count: int, seed: int) -> Array:
 def _within_bounds(stated: StatedPrior, key: Array, count: int) -> Array:
     prior = stated.prior.prior if isinstance(stated.prior, Foreign) else stated.prior
     require(hasattr(prior, "sample"), f"The prior of {stated.name!r} has no sample method, or was not saved.")
-    width = 1 if stated.index is not None else int(np.prod(stated.shape))
+    width = 1 if stated.element is not None else int(np.prod(stated.shape))
     drawn = np.asarray(prior.sample(key, (100 * count * width,)), float).reshape(-1, width)
     drawn = drawn[((drawn >= stated.lower) & (drawn <= stated.upper)).all(1)]
     if len(drawn) >= count or not np.isfinite(stated.upper - stated.lower):

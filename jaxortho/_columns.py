@@ -19,6 +19,8 @@ class Columns:
             names = list(table)
         elif hasattr(table, "colnames"):
             names = table.colnames
+        elif type(table).__name__ == "RecordBatch":  # Arrow's, which narwhals does not take
+            names = table.column_names
         elif getattr(getattr(table, "dtype", None), "names", None):
             names = table.dtype.names
         else:
@@ -71,7 +73,7 @@ def numbers(value: Any, label: str) -> Array:
         on_host = all(device.platform == "cpu" for device in value.devices())
         if not on_host:
             return value
-    mask = getattr(value, "mask", None)
+    mask: Any = getattr(value, "mask", None)
     try:
         array = np.asarray(getattr(value, "magnitude", value))
     except jax.errors.TracerArrayConversionError:
@@ -80,7 +82,7 @@ def numbers(value: Any, label: str) -> Array:
         raise DataError(f"{label} is not a rectangular array of numbers: {error}") from None
     masked = isinstance(mask, np.ndarray) and mask.any()
     if array.dtype.kind in "OUST":
-        array = _parse(np.where(mask, None, array) if masked else array, label)
+        array = _parse(np.where(mask, np.array(None), array) if masked else array, label)
     require(
         array.dtype.kind in "biuf",
         f"{label} holds {array.dtype} values. Convert them to real numbers, in the unit you want.",

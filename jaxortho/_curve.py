@@ -31,7 +31,9 @@ class Bent(Form):
 
     def evaluate(self, values: Values, x: Vector, frame: Frame) -> list[Array]:
         """The user's function at standardised points of any shape: one array for each output."""
-        raw = jnp.broadcast_arrays(*(centre + spread * own for centre, spread, own in zip(frame.centre, frame.spread, x)))
+        raw = jnp.broadcast_arrays(
+            *(centre + spread * own for centre, spread, own in zip(frame.centre, frame.spread, x))
+        )
         flat, params = [entry.ravel() for entry in raw], self.function.params(values)
         points = flat[0] if self.function.scalar_x else jnp.stack(flat)
         result = jax.vmap(lambda point: self.function.call(point, params), in_axes=-1, out_axes=-1)(points)
@@ -93,7 +95,9 @@ class Explicit(Bent):
 
         return gap
 
-    def _integrate(self, values: Values, share: Array, rows: Rows, frame: Frame) -> tuple[tuple[Array, ...], list[Array]]:
+    def _integrate(
+        self, values: Values, share: Array, rows: Rows, frame: Frame
+    ) -> tuple[tuple[Array, ...], list[Array]]:
         """A term for `log_sum`, and the shifts of x at its nodes."""
         if not self.noisy:
             return _Joint(self, values, rows, frame).term(share, [], 1.0, 0.0), []
@@ -164,7 +168,9 @@ class _Joint:
             return share * self.population.share, determinant * self.spread.determinant, exponent
         if form.scatter == "orthogonal":
             # True points are uniform along the surface, not in x.
-            _, slopes = partials(lambda at: form.response(self.values, form.shifted(self.rows, at), self.frame)[0], shift)
+            _, slopes = partials(
+                lambda at: form.response(self.values, form.shifted(self.rows, at), self.frame)[0], shift
+            )
             tilts = [slope * self.frame.metric[j] / self.frame.metric[-1] for slope, j in zip(slopes, form.noisy)]
             exponent += 0.5 * jnp.log1p(dot(tilts, tilts))
         return share, determinant, exponent

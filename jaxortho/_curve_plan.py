@@ -74,7 +74,10 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
     layout, count = data.layout, survey.moments.count
     function = trace(model, layout, {name: start.shape[1:] for name, start in starts.items()})
     if isinstance(model, Custom):
-        yield np.arange(len(count)), _custom(request, Free(p=layout.p, q=layout.q, function=function), survey, table)
+        yield (
+            np.arange(len(count)),
+            _custom(request, Free(p=layout.p, q=layout.q, function=function), survey, table),
+        )
         return
     frame = frame_for(request, survey)
     sample, noisy = frame.standardise(survey.sample), noisy_predictors(request, survey, frame)
@@ -117,11 +120,19 @@ def stated_needs_nodes(request: Request) -> bool:
 
 
 def _as_given(starts: dict[str, Array]) -> list[Parameter]:
-    return [Parameter(name, start, np.where(start == 0, 1.0, abs(start))) for name, start in starts.items()]
+    # A hair off the start: at a whole exponent, x**b is defined for negative x but has no derivative in b.
+    return [Parameter(name, start * (1 + 1e-12), np.where(start == 0, 1.0, abs(start))) for name, start in starts.items()]
 
 
 def _problem(
-    form: Form, parameters: list[Parameter], choices: Choices, rule: Rule, frame: Frame, survey: Survey, table: Table, sample: Rows
+    form: Form,
+    parameters: list[Parameter],
+    choices: Choices,
+    rule: Rule,
+    frame: Frame,
+    survey: Survey,
+    table: Table,
+    sample: Rows,
 ) -> Problem:
     space, numbers = build_space(parameters, choices, rule)
     members = len(numbers)
@@ -129,12 +140,9 @@ def _problem(
     return Problem(Density(form, space), constants, table, sample, no_trouble(members), never, never, survey.rows)
 
 
-def _on_sample(problem: Problem, sample: Rows) -> Problem:
-    table = Table.of(sample, problem.table.engine)
-    return replace(problem, table=table, sample=sample, rows=np.minimum(problem.rows, sample.size))
-
-
-def _from_first_fit(first: Problem, optimum: Optimum, root: Array, names: tuple[str, ...]) -> tuple[list[Parameter], Array]:
+def _from_first_fit(
+    first: Problem, optimum: Optimum, root: Array, names: tuple[str, ...]
+) -> tuple[list[Parameter], Array]:
     """Starts at the optimum, under priors that hold a hundredth of one row's information."""
     trouble = no_trouble(first.members)
     flag_failures(trouble, first.density, optimum)
@@ -143,7 +151,9 @@ def _from_first_fit(first: Problem, optimum: Optimum, root: Array, names: tuple[
     usable = (trouble == "")[:, None] & (one_row > 0)
     one_row = np.where(usable, np.maximum(one_row, 1e-14 * abs(values)), np.where(values == 0, 1.0, abs(values)))
     start, scale = (unflatten(first.density.shapes, flat) for flat in (values, one_row))
-    return [Parameter(name, start[name], scale[name], (Normal, start[name], 10 * scale[name])) for name in names], trouble
+    return [
+        Parameter(name, start[name], scale[name], (Normal, start[name], 10 * scale[name])) for name in names
+    ], trouble
 
 
 def _with_first_trouble(problem: Problem, trouble: Array, choices: Choices, names: tuple[str, ...]) -> Problem:
@@ -162,7 +172,7 @@ def _custom(request: Request, form: Free, survey: Survey, table: Table) -> Probl
     place = (Frame(0 * ones, ones, 0 * ones), survey, table, survey.sample)
     if isinstance(request.rule, MLE):
         return _problem(form, _as_given(request.starts), choices, request.rule, *place)
-    first = _on_sample(_problem(form, _as_given(request.starts), choices, MAP(), *place), survey.sample)
+    first = _problem(form, _as_given(request.starts), choices, MAP(), *place).on_sample(survey.sample)
     mode = find_mode(first, 1e-4)
     parameters, trouble = _from_first_fit(first, mode, inverse_root(mode.local.hessian), names)
     return _with_first_trouble(_problem(form, parameters, choices, request.rule, *place), trouble, choices, names)
@@ -200,7 +210,9 @@ class _Planner:
 
         sample = weigh(self.sample)
         problem = self.squares_problem(
-            self.choices, standardised(table, sample, lambda rows: weigh(self.frame.standardise(rows))), sample
+            self.choices,
+            standardised(table, sample, lambda rows: weigh(self.frame.standardise(rows))),
+            sample,
         )
         problem.constants.extra["unit"] = unit
         return problem
@@ -214,7 +226,7 @@ class _Planner:
         weighed = rows._replace(var=rows.var + (0.01 * (frame.metric > 0)[..., None] if several else added))
         engine, position = table.engine.for_work(len(self.count) * rows.size), None
         for _ in range(4 if form.outliers else 2):
-            first = _on_sample(first, weighed)
+            first = first.on_sample(weighed)
             optimum = solve_squares(first, 1e-3, position)
             position = optimum.position
             misfit = engine.map(_misfit, first.density, (position, first.constants, rows, weighed), rows.size)
@@ -227,7 +239,8 @@ class _Planner:
                 scatter = scatter_parameters(form, frame, self.count, squares, known, gain, weight[:, None])
             else:
                 flat = [array.reshape(len(array), -1) for array in (squares, known, gain)]
-                scatter = scatter_parameters(form, frame, self.count, *flat, np.tile(weight, squares.shape[1]))
+                flat.append(np.tile(weight, squares.shape[1]))
+                scatter = scatter_parameters(form, frame, self.count, *flat)
             sigma = scatter[0].start.reshape(len(weight), -1)
             sigma = np.concatenate([np.zeros((len(sigma), form.p)), sigma], 1) if several else sigma
             added = np.square(sigma * frame.metric)[..., None] * (form.scatter != "errors")
@@ -263,7 +276,7 @@ class _Planner:
         """The cheapest rule whose log posterior, around the start, matches one with far more nodes."""
         form, rule = self.form, MAP() if isinstance(self.request.rule, Grid) else self.request.rule
         space, numbers = build_space(parameters, self.choices, rule)
-        trial = _on_sample(replace(problem, constants=problem.constants._replace(table=numbers)), self.sample)
+        trial = replace(problem, constants=problem.constants._replace(table=numbers)).on_sample(self.sample)
         # Steps of about a standard error: along the first fit's covariance, and apart for the other parameters.
         root = np.eye(space.size) / np.sqrt(self.count)[:, None, None]
         own = self.first.density.space.size
@@ -289,7 +302,11 @@ class _Planner:
                     error = np.where(error > QUADRATURE_TOLERANCE, np.fmin(error, own_error), error)
             settled = error <= QUADRATURE_TOLERANCE
             if candidate is candidates[-1]:
-                flag(problem.trouble, ~settled, lambda member: self.quadrature_failure(log_density(candidates[-1])[member]))
+                flag(
+                    problem.trouble,
+                    ~settled,
+                    lambda member: self.quadrature_failure(log_density(candidates[-1])[member]),
+                )
                 settled[:] = True
             members = np.flatnonzero(settled & (pending | (candidate is candidates[0])))
             if len(members):

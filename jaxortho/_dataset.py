@@ -165,7 +165,7 @@ class Arguments:
         else:
             name = value if isinstance(value, str) else getattr(value, "name", None)
             columns = [(self.lookup(value, argument)[0], name if isinstance(name, str) else "")]
-        parts, names, units = [], [], []
+        parts, names, units, _ = _Values([], [], [], False)
         for column, name in columns:
             label = f"{argument} (column {name!r})" if name else argument
             array = self.with_batch_axis(numbers(column, label))
@@ -175,7 +175,9 @@ class Arguments:
             width = parts[-1].shape[2]
             names += [name or None] if width == 1 else [None] * width
             units += [unit_of(column)] * width
-        listed = is_table(value) or len(columns) > 1 or (isinstance(value, list | tuple) and bool(names[:1] and names[0]))
+        listed = (
+            is_table(value) or len(columns) > 1 or (isinstance(value, list | tuple) and bool(names[:1] and names[0]))
+        )
         return _Values(parts, names, units, not listed and array.ndim == 2)
 
     def per_row(self, value: Any, argument: str, size: int, unit: Any = False) -> Array:

@@ -54,7 +54,9 @@ def debias(problem: Problem, centre: Array, root: Array, drawn: Draws) -> Draws:
     density, frame, p = problem.density, problem.constants.frame, problem.density.form.p
     score, derivative, cov = problem.table.total(_score, density, centre, problem.constants, width=8 * (p + 2))
     size = np.sqrt(diagonal(cov))
-    inverse = np.linalg.pinv(np.nan_to_num(derivative / size[..., None] / size[:, None])) / size[..., None] / size[:, None]
+    inverse = (
+        np.linalg.pinv(np.nan_to_num(derivative / size[..., None] / size[:, None])) / size[..., None] / size[:, None]
+    )
     step = -matvec(inverse, score)
     where = places(density.shapes)
     moved = [*range(p), where["height"].start]
@@ -67,8 +69,10 @@ def debias(problem: Problem, centre: Array, root: Array, drawn: Draws) -> Draws:
         flag(
             drawn.trouble,
             ~(shift < 2),
-            lambda m: f"The error bars follow the values, and this population leaves a bias of {shift[m]:.1f} "
-            'standard errors. Use population="auto".',
+            lambda m: (
+                f"The error bars follow the values, and this population leaves a bias of {shift[m]:.1f} "
+                'standard errors. Use population="auto".'
+            ),
         )
         return drawn._replace(diagnostics=diagnostics)
     actual = lower_root(inverse[:, : p + 1] @ np.linalg.cholesky(cov + 1e-12 * cov * np.eye(len(cov[0]))))
@@ -77,7 +81,9 @@ def debias(problem: Problem, centre: Array, root: Array, drawn: Draws) -> Draws:
     away = (draws[..., moved] - values[:, None, None, moved]) / units[:, None, None]
     change = (away @ stretch.mT[:, None] - away + step[:, None, None, : p + 1]) * units[:, None, None]
     draws[..., moved] += change
-    draws[..., where["intercept"].start] += change[..., p] - (change[..., :p] * frame.centre[:, None, None, :-1]).sum(-1)
+    draws[..., where["intercept"].start] += change[..., p] - (change[..., :p] * frame.centre[:, None, None, :-1]).sum(
+        -1
+    )
     if density.form.scatter:
         sigma = where["sigma"].start
         draws[..., sigma] = np.sqrt(abs(draws[..., sigma] ** 2 + (step[:, -1] * values[:, sigma] ** 2)[:, None, None]))

@@ -225,5 +225,6 @@ def _as_one_loop(function: Callable[..., Any]) -> Callable[..., Any]:
         result = jax.jit(lambda flat: function(*unravel(flat)))(flat)
         return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
+    fused.__name__ = function.__name__
     # Nor can it hold calls into the YNNPACK library.
     return jax.jit(fused, compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""})

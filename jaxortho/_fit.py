@@ -29,7 +29,7 @@ class Fitted(NamedTuple):
     values: Array  # (chains, draws, parameters), or (parameters,) for a point rule
     value_cov: Array  # for a point rule
     priors: tuple[StatedPrior, ...]
-    count: float
+    total: float  # of the counts
     rows: int
     limits: bool
     cov: Array  # of the columns

@@ -24,10 +24,16 @@ def trace(model: Curve | Custom, layout: Layout, shapes: dict[str, tuple[int, ..
     """
     as_dict = isinstance(model.start, Mapping)
     params = {name: _blank(shape) for name, shape in shapes.items()}
-    arguments = [_blank(() if layout.scalar_x else (layout.p,)), params if as_dict else params["beta"]]
+    arguments: list[Any] = [_blank(() if layout.scalar_x else (layout.p,)), params if as_dict else params["beta"]]
     if isinstance(model, Custom):
         arguments.insert(1, _blank(() if layout.scalar_y else (layout.q,)) if layout.q else None)
-    signature = "log_prob(x, y, params)" if isinstance(model, Custom) else "g(point, params)" if not layout.q else "f(x, params)"
+    signature = (
+        "log_prob(x, y, params)"
+        if isinstance(model, Custom)
+        else "g(point, params)"
+        if not layout.q
+        else "f(x, params)"
+    )
     require(not _named_as_in_scipy(model.function), f"The model's function must be {signature}. {_SWAPPED}")
     outputs = 1 if isinstance(model, Custom | Implicit) else layout.q
     try:

@@ -42,7 +42,9 @@ def sample(rule: Laplace, engine: Engine, density: Density, target: Target, seed
     flag(
         trouble,
         ~(ess > 0.1 * rule.draws) | (~(k < 0.7) & (ess < 0.5 * rule.draws)),
-        lambda m: f"The posterior is too far from Gaussian (Pareto k {k[m]:.2f}, {ess[m]:.0f} effective draws). Use NUTS.",
+        lambda m: (
+            f"The posterior is too far from Gaussian (Pareto k {k[m]:.2f}, {ess[m]:.0f} effective draws). Use NUTS."
+        ),
     )
     z = (jnp.asarray(z) if engine.accelerated else z)[chosen][:, None]
     stats = {"lp": np.take_along_axis(log_density, chosen, 1)[:, None]}

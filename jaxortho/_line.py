@@ -57,7 +57,10 @@ class Line(Form):
                 normal = jnp.stack([entries[column] for column in range(self.p + 1)])
             normal = normal / jnp.where(metric > 0, metric, 1.0)
             per_unit = spread[-1] / normal[-1]
-            values = values | {"beta": -normal[:-1] / spread[:-1] * per_unit, "height": values["offset"] * per_unit}
+            values = values | {
+                "beta": -normal[:-1] / spread[:-1] * per_unit,
+                "height": values["offset"] * per_unit,
+            }
         at_centre = centre[-1] - jnp.sum(values["beta"] * centre[:-1])
         if "height" in values:
             return values | {"intercept": values["height"] + at_centre}
@@ -128,7 +131,9 @@ class Line(Form):
 
     def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[Array, Array]:
         parts = self.scattered(values, rows, frame)
-        weights = [w.reshape(-1, rows.size).sum(0) for w in shares([self._term(values, *part, frame) for part in parts])]
+        weights = [
+            w.reshape(-1, rows.size).sum(0) for w in shares([self._term(values, *part, frame) for part in parts])
+        ]
         x = rows.z[:-1]
         for weight, (_, noisy_rows) in zip(weights, parts):
             # Tweedie's formula: the expected noise is minus its covariance times the density's slope.

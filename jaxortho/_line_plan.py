@@ -102,7 +102,10 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
         if suspect[first] and isinstance(rule, Sampling) and not choices.mentions("beta", "intercept", "sigma"):
             bias = "correct" if stated is None else "check" if follow[members].any() else None
         own = (survey, frame, sample) if len(members) == len(count) else take((survey, frame, sample), members)
-        yield members, _Planner(request, form, choices, *own).problem(table.take(members), reduced[first], bias)
+        yield (
+            members,
+            _Planner(request, form, choices, *own).problem(table.take(members), reduced[first], bias),
+        )
 
 
 class _Planner:
@@ -184,7 +187,10 @@ class _Planner:
             known = known + 2 * normal[:, i, None] * normal[:, j, None] * entry
         misfit = np.maximum(self.misfit(plane, clean), 1e-15)
         if isinstance(rule, LeastSquares):
-            return [*self.slopes_and_height(plane, cloud, misfit), least_squares_sigma(form.scatter, len(plane))]
+            return [
+                *self.slopes_and_height(plane, cloud, misfit),
+                least_squares_sigma(form.scatter, len(plane)),
+            ]
         if form.scatter != "errors":
             misfit = np.maximum(misfit, np.sqrt(np.einsum("bi,bij,bj->b", normal, clean.noise, normal)))
         gain = np.square(normal * frame.metric).sum(1, keepdims=True)
@@ -221,11 +227,14 @@ class _Planner:
         reach = np.maximum(misfit, 1.0)
         slope_prior: tuple[object, ...] = (None,)
         if not isinstance(self.request.rule, LeastSquares):
-            df, scale = 4.0, 2.5 * reach[:, None] / self.own_spread(cloud)
+            df, scale = np.array(4.0), 2.5 * reach[:, None] / self.own_spread(cloud)
             if form.scatter == "orthogonal":
                 # Cauchy in the units of `scale`, which for one predictor is a uniform direction.
                 turns = frame.metric[:, :-1] > 0
-                df, scale = np.where(turns, 1.0, df), np.where(turns, frame.metric[:, -1:] / frame.metric[:, :-1], scale)
+                df, scale = (
+                    np.where(turns, 1.0, df),
+                    np.where(turns, frame.metric[:, -1:] / frame.metric[:, :-1], scale),
+                )
             slope_prior = (StudentT, df, 0.0, scale * per_unit)
         slopes = Parameter("beta", beta, misfit[:, None] * per_unit, slope_prior)
         prior = self.choices.get("priors", "intercept", ())[0]
@@ -233,7 +242,10 @@ class _Planner:
         if bounded or not np.isnan(self.intercept) or isinstance(self.request.rule, Grid):
             start = height + frame.centre[:, -1] - (beta * frame.centre[:, :-1]).sum(1)
             far = 10 * reach * y_spread * (1 + abs(frame.centre / frame.spread)[:, :-1].sum(1))
-            return [slopes, Parameter("intercept", start, misfit * y_spread, (Normal, frame.centre[:, -1], far))]
+            return [
+                slopes,
+                Parameter("intercept", start, misfit * y_spread, (Normal, frame.centre[:, -1], far)),
+            ]
         height_prior = (Normal, 0.0, 10 * reach * y_spread)
         return [slopes, Parameter("height", height, misfit * y_spread, height_prior, known_as="intercept")]
 
@@ -262,7 +274,11 @@ class _Planner:
         free = np.isnan(self.beta)
 
         def unidentified(where: Array, cause: str) -> None:
-            flag(trouble, where.any(1), lambda m: f"Not identified: {', '.join(self.slopes[where[m]])}. {cause}")
+            flag(
+                trouble,
+                where.any(1),
+                lambda m: f"Not identified: {', '.join(self.slopes[where[m]])}. {cause}",
+            )
 
         tied = collinear(cloud, free if form.noisy else free & ~informed)
         unidentified(tied, "These predictors are combinations of one another. Leave one out, or fix its slope.")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxortho._arrays import Array, diagonal, matvec, weighted_quantile
+from jaxortho._arrays import Array, diagonal, matvec, upper_factor, weighted_quantile
 from jaxortho._form import Frame
 from jaxortho._rows import Rows, covariance_matrices, pick
 from jaxortho._survey import moments_of
@@ -63,7 +63,7 @@ def best_plane(cloud: Cloud, noise: Array, limit: Array, frame: Frame, beta: Arr
         span[:, -1] = ((frame.centre / frame.spread)[:, None] @ span[:, :-1])[:, 0]
         span[:, -1, -1] -= intercept / frame.spread[:, -1]
         span = np.delete(span, -2, axis=2)
-    upper = np.linalg.qr(root @ span, mode="r")
+    upper = upper_factor(root @ span)
     index = np.arange(upper.shape[-1])
     upper[:, index, index] = np.where(abs(diagonal(upper)) < 1e-17, 1e-17, diagonal(upper))
     inverse = np.linalg.inv(upper)
@@ -102,7 +102,7 @@ def collinear(cloud: Cloud, free: Array) -> Array:
 
 def principal_axes(cloud: Cloud, frame: Frame, noisy: list[int], exact: list[int]) -> tuple[Array, Array]:
     """Of the noisy columns given the exact ones, in the units of `scale`: rising variances, and axes as rows."""
-    root = np.linalg.qr(cloud.root[:, :, exact + noisy], mode="r")[:, len(exact) :, len(exact) :] if exact else cloud.root
+    root = upper_factor(cloud.root[:, :, exact + noisy])[:, len(exact) :, len(exact) :] if exact else cloud.root
     _, singular, axes = np.linalg.svd(root / frame.metric[:, None, noisy])
     return np.square(singular[:, ::-1]), axes[:, ::-1]
 

@@ -81,7 +81,10 @@ def members_of(xs: Any, ys: Any, by: Any, options: dict[str, Any]) -> Members:
     check_options(options)
     if by is not None:
         return _grouped(as_dataset(xs, ys, options), by, options.get("table"))
-    require(not isinstance(xs, Dataset), "A Dataset is one data set. Pass a list of them, or group its rows with by=.")
+    require(
+        not isinstance(xs, Dataset),
+        "A Dataset is one data set. Pass a list of them, or group its rows with by=.",
+    )
     require("table" not in options, "With a table, say which column tells the data sets apart: by=...")
     if isinstance(xs, list | tuple) or isinstance(ys, list | tuple):
         return _listed({"x": xs, "y": ys, **options})
@@ -97,7 +100,10 @@ def _listed(arguments: dict[str, Any]) -> Members:
     corr = arguments.get("corr")
     values = [*arguments.values(), *(corr.values() if isinstance(corr, dict) else ())]
     lengths = sorted({len(value) for value in values if per_member(value)} - {1}) or [1]
-    require(len(lengths) == 1, f"The arguments hold different numbers of data sets: {lengths}. Length 1 means shared.")
+    require(
+        len(lengths) == 1,
+        f"The arguments hold different numbers of data sets: {lengths}. Length 1 means shared.",
+    )
 
     def own(value: Any, index: int) -> Any:
         if isinstance(value, dict):
@@ -115,7 +121,10 @@ def _listed(arguments: dict[str, Any]) -> Members:
     for index, data in enumerate(listed):
         if isinstance(data, Dataset) and not (data.size or data.chunks):
             listed[index] = "There are no rows."
-        elif isinstance(data, Dataset) and (structure(data)[:2], data.has_errors) != (structure(filled[0])[:2], filled[0].has_errors):
+        elif isinstance(data, Dataset) and (structure(data)[:2], data.has_errors) != (
+            structure(filled[0])[:2],
+            filled[0].has_errors,
+        ):
             listed[index] = "This data set has other columns than the first, or only one of the two has errors."
     return Members(np.arange(len(listed)), listed=listed)
 
@@ -125,7 +134,10 @@ def _grouped(data: Dataset, by: Any, table: Any) -> Members:
     require(table is not None or not isinstance(by, str), f"by is the name {by!r}, but no table was given.")
     column = Columns(table).column(by, "by") if isinstance(by, str) else by
     labels = np.asarray(column)
-    require(labels.shape == (data.size,), f"by has shape {labels.shape}; it needs one key for each row, ({data.size},).")
+    require(
+        labels.shape == (data.size,),
+        f"by has shape {labels.shape}; it needs one key for each row, ({data.size},).",
+    )
     absent = np.ma.getmaskarray(column) if np.ma.isMaskedArray(column) else np.zeros(data.size, bool)
     if labels.dtype.kind == "O":
         absent = absent | np.array([label is None or str(label) in ("nan", "<NA>", "NaT") for label in labels], bool)

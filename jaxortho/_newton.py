@@ -47,6 +47,7 @@ def minimise(
     result = Optimum(start.copy(), local, np.zeros_like(start), np.zeros(count, bool), np.zeros(start.shape, bool))
     low, high = box
     damping, size, stalled = np.zeros(count), np.zeros_like(start), ~local.finite
+    radius = np.ones(count)
     for iteration in range(iterations + 1):
         unit, tolerance = precision(local.value, members)
         held = ((position <= low) & (local.gradient > 0)) | ((position >= high) & (local.gradient < 0))
@@ -59,33 +60,46 @@ def minimise(
             # Gauss-Newton is safer from afar, but only the Hessian converges quadratically.
             guide = np.where(close[:, None, None], local.hessian, guide)
             axes, curvature, pull = _principal(guide, local.gradient, size, held)
-        trial = np.clip(position - matvec(axes, pull / (curvature + damping[:, None])), low, high)
+        move, damping = _within(radius, axes, curvature, pull, damping)
+        trial = np.clip(position - move, low, high)
         precise = (decrement <= tolerance) & local.finite
-        finished = precise | stalled | (damping > 1e12) | (iteration == iterations)
+        finished = precise | stalled | (radius < 1e-15) | (iteration == iterations)
         if finished.any():
-            converged = precise | (local.finite & (decrement < 1e-2 * unit))
+            converged = precise | (local.finite & (decrement < (1e-2 if iteration < iterations else 1e-6) * unit))
             step = np.where(precise[:, None], trial - position, 0.0)
             ended = np.flatnonzero(finished)
             own = Optimum(position, local, step, converged, held)
             result = put(result, members[ended], own if finished.all() else take(own, ended), count)
             if finished.all():
                 break
-            state = members, position, trial, local, low, high, damping, size, decrement, unit, axes, curvature
-            members, position, trial, local, low, high, damping, size, decrement, unit, axes, curvature = take(
-                state, np.flatnonzero(~finished)
-            )
+            going = np.flatnonzero(~finished)
+            members, position, trial, local, low, high = take((members, position, trial, local, low, high), going)
+            state = damping, radius, size, decrement, unit, axes, curvature
+            damping, radius, size, decrement, unit, axes, curvature = take(state, going)
         there = evaluate(trial, members)
         # Near the end, values differ by less than their rounding; the gradient still tells.
         flatter = (np.square(matvec(axes.mT, there.gradient)) / curvature).sum(-1) < 0.5 * decrement
         better = there.finite & ((there.value < local.value) | (flatter & (decrement < 0.1 * unit)))
+        length = abs(trial - position).max(-1)
+        radius = np.where(better, np.maximum(radius, 2 * length), length / 2)
         if better.all():
             position, local = trial, there
         else:
             moved = np.flatnonzero(better)
             position, local = put((position.copy(), local), moved, _pick((trial, there), moved), len(members))
         stalled = ~better & (decrement < 1e-4 * unit)
-        damping = np.where(better, damping / 5 * (damping > 1e-13), np.maximum(4 * damping, curvature.min(-1)))
+        damping = np.where(better, damping / 5 * (damping > 1e-13), damping)
     return result
+
+
+def _within(radius: Array, axes: Array, curvature: Array, pull: Array, damping: Array) -> tuple[Array, Array]:
+    """The Newton step, damped until no coordinate moves further than `radius`."""
+    while True:
+        move = matvec(axes, pull / (curvature + damping[:, None]))
+        too_long = (abs(move).max(-1) > radius) & (damping < 1e30)
+        if not too_long.any():
+            return move, damping
+        damping = np.where(too_long, np.maximum(2 * damping, curvature.min(-1) / 4), damping)
 
 
 def _pick(pair: tuple[Array, Local], members: Array) -> tuple[Array, Local]:

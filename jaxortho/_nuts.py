@@ -18,6 +18,7 @@ from jaxortho._engine import Engine, loops
 from jaxortho._errors import flag, no_trouble
 from jaxortho._form import Density
 from jaxortho._progress import stage
+from jaxortho._random import SPLITMIX
 from jaxortho._rules import NUTS
 from jaxortho._target import Draws, Target, values_at, whitened_log_density
 
@@ -61,19 +62,26 @@ def _advance(sampler: _Sampler, plan: Array, target: Target, seeds: Array, carri
         return whitened_log_density(sampler.density, target, z)
 
     def chain(seed: Array, carried: Array) -> tuple[Array, Array]:
-        key = jax.random.wrap_key_data(seed[None], impl="philox2x32")
+        key = jax.random.key(seed, impl=SPLITMIX)
         at_mode = HMCState(jnp.zeros(size), jnp.zeros(()), target.slope @ target.root)
         fresh, unravel = ravel_pytree((at_mode, start_tuning(jnp.array(longest / 2))))
 
         def iterate(index: Array, carry: Any) -> Any:
             state, tuning, records = carry
             warm = index < warmup
-            step = jnp.minimum(jnp.exp(jnp.where(warm, tuning.log_x, tuning.log_x_avg)), longest)
+            # On a ladder, since tuning would otherwise blow rounding errors up into other draws.
+            step = jnp.minimum(jnp.exp(jnp.round(32 * jnp.where(warm, tuning.log_x, tuning.log_x_avg)) / 32), longest)
             own_key = jax.random.fold_in(key, index)
             state, info = kernel(own_key, state, log_density, step, jnp.ones(size), sampler.doublings)
             tuned = tune(tuning, plan[4] - info.acceptance_rate)
             tuning = jax.tree.map(lambda new, old: jnp.where(warm, new, old), tuned, tuning)
-            stats = state.logdensity, info.energy, info.acceptance_rate, info.is_divergent, info.num_integration_steps
+            stats = (
+                state.logdensity,
+                info.energy,
+                info.acceptance_rate,
+                info.is_divergent,
+                info.num_integration_steps,
+            )
             record = jnp.concatenate([state.position, jnp.array([*stats, step])])
             # Warm-up and thinned-out draws land in a spare last row.
             kept = ~warm & ((index - warmup) % thinning == 0)
@@ -121,7 +129,11 @@ def _judge(rule: NUTS, found: dict[str, Array], stats: dict[str, Array], final: 
     flag(trouble, ~(rhat < 1 + noise), lambda m: f"The chains disagree (R-hat {rhat[m]:.3f}). {advice}")
     flag(trouble, ~(ess > min(400, total / 10)), lambda m: f"Only {ess[m]:.0f} draws are effective. {advice}")
     diverged = found["divergences"]
-    flag(trouble, diverged > (total / 1000 if final else 0), lambda m: f"{diverged[m]} draws diverged. {advice}")
+    flag(
+        trouble,
+        diverged > (total / 1000 if final else 0),
+        lambda m: f"{diverged[m]} draws diverged. {advice}",
+    )
     if not final:
         flag(trouble, np.asarray(stats["acceptance_rate"].mean(2).min(1)) < 0.5, "Too few steps were accepted.")
     return trouble

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,11 +29,11 @@ class Parameter(NamedTuple):
 
 
 class StatedPrior(NamedTuple):
-    """The prior of one element (or, with no index, a whole parameter), as it was used."""
+    """The prior of one element (or, with no element, a whole parameter), as it was used."""
 
     name: str
     shape: tuple[int, ...]
-    index: int | None
+    element: int | None
     prior: Any  # None on the sphere
     lower: float
     upper: float
@@ -142,7 +143,10 @@ def _slot(parameter: Parameter, choices: Choices, rule: Rule) -> tuple[Slot, Arr
     name, shape = parameter.known_as or parameter.name, parameter.start.shape[1:]
     members = len(parameter.start)
     table = np.zeros((members, 7, math.prod(shape)))
-    table[:, LOC], table[:, SCALE] = parameter.start.reshape(members, -1), parameter.scale.reshape(members, -1)
+    table[:, LOC], table[:, SCALE] = (
+        parameter.start.reshape(members, -1),
+        parameter.scale.reshape(members, -1),
+    )
     default, *numbers = parameter.prior
     if not (isinstance(rule, Sampling | Grid | MAP) or parameter.follows):
         default, numbers = None, []
@@ -219,12 +223,14 @@ def stated_priors(space: Space, table: Array) -> tuple[StatedPrior, ...]:
             family, own = slot.families[index], table[:, start + index]
             if family is None and slot.kinds[index] != "sphere":
                 continue
-            if isinstance(family, type):
+            if isinstance(family, type) and issubclass(family, Prior):
                 try:
-                    family = family(*own[PRIOR][: len(family.__match_args__)].tolist())
+                    family = family(*own[PRIOR][: len(fields(family))].tolist())
                 except DataError:  # data too degenerate to scale a default by
                     continue
             upper = np.inf if slot.kinds[index] == "folded" else float(own[UPPER])
-            stated.append(StatedPrior(slot.target, slot.shape, None if whole else index, family, float(own[LOWER]), upper))
+            stated.append(
+                StatedPrior(slot.target, slot.shape, None if whole else index, family, float(own[LOWER]), upper)
+            )
         start += slot.size
     return tuple(stated)

@@ -77,7 +77,11 @@ def _pose(job: Job, locator: Locator | None) -> list[Posed]:
     if len(sound) < len(faults):
         if not len(sound):
             return []
-        request, found, table = request._replace(starts=take(request.starts, sound)), take(found, sound), table.take(sound)
+        request, found, table = (
+            request._replace(starts=take(request.starts, sound)),
+            take(found, sound),
+            table.take(sound),
+        )
     return [
         Posed(sound[members], problem, found if len(members) == len(sound) else take(found, members))
         for members, problem in planner.plan(request, found, table)
@@ -160,5 +164,11 @@ def _without_fitting(rule: Any, problem: Problem) -> Outcome:
     diagnostics = {"exact": ~problem.hopeless}
     if isinstance(rule, Sampling | Grid):
         shape = (getattr(rule, "chains", 1), getattr(rule, "draws", _grid.DRAWS))
-        return Outcome(np.broadcast_to(values[:, None, None], (count, *shape, values.shape[1])), problem.trouble, diagnostics)
-    return Outcome(values, problem.trouble, diagnostics, 0 * values[:, None] * values[..., None], np.full(count, np.inf))
+        return Outcome(
+            np.broadcast_to(values[:, None, None], (count, *shape, values.shape[1])),
+            problem.trouble,
+            diagnostics,
+        )
+    return Outcome(
+        values, problem.trouble, diagnostics, 0 * values[:, None] * values[..., None], np.full(count, np.inf)
+    )

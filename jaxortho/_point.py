@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import scipy.special
 
-from jaxortho._arrays import Array, inverse_root, scaled_eigh, take
+from jaxortho._arrays import Array, inverse_root, put, scaled_eigh, take
 from jaxortho._errors import flag
-from jaxortho._form import Constants, Density, places
+from jaxortho._form import Constants, Density, Frame, places
 from jaxortho._line import CHART
 from jaxortho._mode import find_mode
 from jaxortho._newton import Local, Optimum, minimise
@@ -52,7 +52,23 @@ def _squares(density: Density, position: Array, constants: Constants, rows: Rows
 
 
 def solve_squares(problem: Problem, tolerance: float = 1e-8, start: Array = None) -> Optimum:
-    """Levenberg-Marquardt: on the sample, then on all rows. `tolerance` is in standard errors."""
+    """`tolerance` is in standard errors."""
+    optimum, form = _levenberg_marquardt(problem, tolerance, start), problem.density.form
+    failed = np.flatnonzero(~optimum.converged)
+    if not (len(failed) and form.noisy and form.q):
+        return optimum
+    # Far from the answer, adjusted points can jump along the curve. Come closer first, with x held still.
+    again = problem.take(failed)
+    shrink = np.where(np.arange(form.p + form.q) < form.p, 1e8, 1.0)[None]
+    still = Frame(0 * shrink, shrink, None).standardise(again.sample)._replace(z=again.sample.z)
+    start = _levenberg_marquardt(again.on_sample(still), 1e-3, None).position
+    second = _levenberg_marquardt(again, tolerance, start)
+    found = np.flatnonzero(second.converged)
+    return put(optimum, failed[found], take(second, found), problem.members) if len(found) else optimum
+
+
+def _levenberg_marquardt(problem: Problem, tolerance: float, start: Array) -> Optimum:
+    """On the sample, then on all rows."""
     density, constants = problem.density, problem.constants
     stage("least squares")
     box = density.space.box(constants.table)
@@ -101,7 +117,11 @@ def flag_failures(trouble: Array, density: Density, optimum: Optimum) -> None:
         )
 
     flag(trouble, flat.any(1), unidentified)
-    flag(trouble, ~optimum.converged, "The search for the optimum did not converge. Try another start, or bounds.")
+    flag(
+        trouble,
+        ~optimum.converged,
+        "The search for the optimum did not converge. Try another start, or bounds.",
+    )
     saddle = (eigenvalues[:, 0] < -1e-6) & ~optimum.at_bound.any(1)
     flag(trouble, saddle, "The search ended on a saddle, not an optimum. Try another start.")
 

@@ -82,7 +82,10 @@ class Selection:
         if data is None:
             raise DataError("This needs the rows, which were not saved. Pass data=jo.dataset(...).")
         require(isinstance(data, Dataset), "data must be a Dataset: jo.dataset(x, y, ...).")
-        require(data.layout.p == fit.layout.p and data.layout.q == fit.layout.q, "data has other columns than the fit.")
+        require(
+            data.layout.p == fit.layout.p and data.layout.q == fit.layout.q,
+            "data has other columns than the fit.",
+        )
         self.data = data
         size = sum(chunk.size for chunk in data.chunks()) if data.chunks else data.size
         if rows is None or isinstance(rows, int | np.integer):
@@ -134,7 +137,9 @@ def _each_draw(static: tuple[Any, Any, Shapes], draws: Array, frame: Frame, inpu
     return jax.lax.map(lambda flat: function(form, unflatten(shapes, flat), inputs, frame), draws)
 
 
-def for_each_draw(function: Callable[..., Array], form: Any, shapes: Shapes, draws: Array, frame: Frame, inputs: Any) -> Array:
+def for_each_draw(
+    function: Callable[..., Array], form: Any, shapes: Shapes, draws: Array, frame: Frame, inputs: Any
+) -> Array:
     """`inputs` has a leading axis of length 1."""
     arguments = (draws[None], _with_axis(frame), inputs)
     return Engine.on("cpu").map(_each_draw, (function, form, shapes), arguments, 1)[0]

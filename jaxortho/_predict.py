@@ -13,8 +13,23 @@ from jaxortho._engine import Engine, numerics
 from jaxortho._errors import require, require_choice
 from jaxortho._fit import Fit, Fitted
 from jaxortho._line import Line
-from jaxortho._posterior import DEFAULT_PAIRS, MAX_PAIRS, by_name, central, parameter_draws, surface_at, surface_of
-from jaxortho._predictive import GivenX, matrix_root, population_of, standard_deviations, stratified_normal, with_scatter
+from jaxortho._posterior import (
+    DEFAULT_PAIRS,
+    MAX_PAIRS,
+    by_name,
+    central,
+    parameter_draws,
+    surface_at,
+    surface_of,
+)
+from jaxortho._predictive import (
+    GivenX,
+    matrix_root,
+    population_of,
+    standard_deviations,
+    stratified_normal,
+    with_scatter,
+)
 from jaxortho._rows import Rows, blocks
 
 
@@ -43,7 +58,9 @@ class Prediction:
         means, sds = (array.reshape(len(array), -1) for array in (self.means, self.sds))
         shares, step = _tails(level)[:, None], max(2**17 // len(means), 1)
         pieces = Engine.on("cpu").each(
-            lambda start: _mixture_quantiles(means[:, None, start : start + step], sds[:, None, start : start + step], shares),
+            lambda start: _mixture_quantiles(
+                means[:, None, start : start + step], sds[:, None, start : start + step], shares
+            ),
             range(0, means.shape[1], step),
         )
         with numerics():
@@ -105,7 +122,10 @@ def _new_rows(values: Any, errors: Any, names: tuple[str, ...], table: Any, argu
 
 def _draw_count(draws: int | None, rows: int) -> int:
     draws = int(np.clip(DEFAULT_PAIRS // 2 // rows, 20, 1000)) if draws is None else draws
-    require(draws * rows <= MAX_PAIRS // 4, f"draws x rows is past the limit of {MAX_PAIRS // 4:.1e}. Predict in pieces.")
+    require(
+        draws * rows <= MAX_PAIRS // 4,
+        f"draws x rows is past the limit of {MAX_PAIRS // 4:.1e}. Predict in pieces.",
+    )
     return draws
 
 
@@ -122,7 +142,12 @@ def _resized(errors: Array, variances: dict[int, Array]) -> Array:
     if not variances:
         return errors
     old = standard_deviations(errors)
-    new = np.stack(np.broadcast_arrays(*(np.sqrt(variances.get(j, old[..., j] ** 2)) for j in range(old.shape[-1])), old[..., 0])[:-1], -1)
+    new = np.stack(
+        np.broadcast_arrays(*(np.sqrt(variances.get(j, old[..., j] ** 2)) for j in range(old.shape[-1])), old[..., 0])[
+            :-1
+        ],
+        -1,
+    )
     corr = np.where(np.eye(old.shape[-1], dtype=bool), 1.0, np.nan_to_num(errors / outer(old, old)))
     return corr * outer(new, new)
 
@@ -159,7 +184,10 @@ def predict(
     form, (centre, spread, _), p = fitted.form, fitted.frame, fit.layout.p
     with numerics():
         rows = _new_rows(x, x_err, fit.layout.names[:p], table, "x")
-        require(not rows.var[0, list(form.exact)].any(), "x_err is given for a predictor that the fit took as exact.")
+        require(
+            not rows.var[0, list(form.exact)].any(),
+            "x_err is given for a predictor that the fit took as exact.",
+        )
         points, given_y = (rows.z[0].T - centre[:p]) / spread[:p], None
         parameters = parameter_draws(fit, _draw_count(draws, rows.size), seed)
         if y_err is not None:
@@ -168,23 +196,37 @@ def predict(
         blurred = x_is == "measured" and form.noisy
         population = population_of(fitted, parameters) if blurred else None
         examples, outlier = _kinds_of_row(fitted, parameters, np.random.default_rng(seed))
-        step = 1 << max((2**19 // (len(parameters) * max(form.components, 1) * (p + form.q) ** (1 + bool(len(fitted.edges))))).bit_length() - 1, 0)
+        step = 1 << max(
+            (
+                2**19 // (len(parameters) * max(form.components, 1) * (p + form.q) ** (1 + bool(len(fitted.edges))))
+            ).bit_length()
+            - 1,
+            0,
+        )
         result = np.empty((4, len(parameters), rows.size, form.q))
 
         def fill(start: int) -> None:
             part = slice(start, start + step)
             given = {} if x_err is None else _variances(rows, spread, 0, part)
             given |= {} if given_y is None else _variances(given_y, spread, p, part)
-            typical, drawn = (_resized(_errors_like_fitted(fitted, rows.z[0, 0, part], own), given) for own in (None, examples))
+            typical, drawn = (
+                _resized(_errors_like_fitted(fitted, rows.z[0, 0, part], own), given) for own in (None, examples)
+            )
             noise = with_scatter(fitted, parameters, drawn, outlier)
             if population:
                 usual = GivenX(fitted, parameters, population, points[part], with_scatter(fitted, parameters, typical))
-                own = usual if drawn is typical and not outlier.any() else GivenX(fitted, parameters, population, points[part], noise)
+                own = (
+                    usual
+                    if drawn is typical and not outlier.any()
+                    else GivenX(fitted, parameters, population, points[part], noise)
+                )
                 guess, (mean, cov) = usual.best_guess(), own.one_gaussian(np.random.default_rng(seed))
             else:
                 guess = mean = surface_at(fitted, parameters, points[None, part])
                 cov = noise[..., p:, p:]
-            new = mean + (matrix_root(cov) * np.random.default_rng([seed, start]).standard_normal(mean.shape)[..., None, :]).sum(-1)
+            new = mean + (
+                matrix_root(cov) * np.random.default_rng([seed, start]).standard_normal(mean.shape)[..., None, :]
+            ).sum(-1)
             for target, values in zip(result, (guess, new, mean)):
                 target[:, part] = centre[p:] + spread[p:] * values
             result[3, :, part] = spread[p:] * standard_deviations(cov)
@@ -243,7 +285,9 @@ def predict_x(
         if x_is == "measured":
             leak = np.nan_to_num(noise[..., 0, 1] / noise[..., 1, 1])
             mean = mean + leak * moved
-            variance = (1 - bent) * noise[..., 1, 1] * (slope - leak) ** 2 + diagonal(noise)[..., 0] - leak * noise[..., 0, 1]
+            variance = (
+                (1 - bent) * noise[..., 1, 1] * (slope - leak) ** 2 + diagonal(noise)[..., 0] - leak * noise[..., 0, 1]
+            )
         sd = spread[0] * np.sqrt(np.maximum(variance, 0)) + np.where(rows.weight[0] > 0, 0 * mean, np.nan)
         guess, mean = (centre[0] + spread[0] * array + 0 * sd for array in (guess, mean))
         low, high = centre[0] + spread[0] * inverse.reach
@@ -265,7 +309,10 @@ class _Inverse:
             rises, inside = np.diff(middle), (self.grid[1:] > low) & (self.grid[1:] <= high)
             self.sign = np.sign(np.nansum(rises[inside]))
             turns = self.sign * rises < 0
-            require(self.sign and not turns[inside].any(), "The curve turns, so y has several x. Choose a branch with within=(low, high).")
+            require(
+                self.sign and not turns[inside].any(),
+                "The curve turns, so y has several x. Choose a branch with within=(low, high).",
+            )
             # Keep the stretch around the data on which the curve is defined and goes one way.
             stretch = np.cumsum(turns | np.isnan(rises))
             self.grid = self.grid[1:][stretch == np.median(stretch[inside]).round()]
@@ -281,5 +328,7 @@ class _Inverse:
             usable = np.isfinite(curve) & (curve >= np.fmax.accumulate(curve))
             x[draw] = np.interp(self.sign * y[draw], curve[usable], self.grid[usable], self.grid[0], self.grid[-1])
             steepness = np.gradient(curve, self.grid)[usable]
-            slope[draw] = np.interp(self.sign * y[draw], curve[usable], self.sign / np.nan_to_num(steepness, nan=np.inf), 0, 0)
+            slope[draw] = np.interp(
+                self.sign * y[draw], curve[usable], self.sign / np.nan_to_num(steepness, nan=np.inf), 0, 0
+            )
         return x, slope

@@ -59,8 +59,15 @@ def population_of(fitted: Fitted, draws: Array) -> Population:
     if form.components:
         origin = np.zeros((1, form.p, 1))
         found = for_each_draw(_fitted_population, form, fitted.shapes, draws, fitted.frame, origin)[:, None]
-        trend = by_name(fitted, draws).get("x_trend", np.zeros((len(draws), size, 0))) * spread[exact] / spread[noisy, None]
-        return Population(found[..., 0], found[..., 1 : size + 1], trend, found[..., size + 1 :].reshape(*found.shape[:3], size, size))
+        trend = (
+            by_name(fitted, draws).get("x_trend", np.zeros((len(draws), size, 0))) * spread[exact] / spread[noisy, None]
+        )
+        return Population(
+            found[..., 0],
+            found[..., 1 : size + 1],
+            trend,
+            found[..., size + 1 :].reshape(*found.shape[:3], size, size),
+        )
     noise = with_scatter(fitted, draws, fitted.errors.mean((0, 1))[None, None])[:, 0]
     true, mean = fitted.cov - noise, np.zeros((len(draws), form.p + form.q))
     if isinstance(form, Line):
@@ -140,10 +147,14 @@ class GivenX:
             slope = -_line_normal(self.fitted, self.draws)[:, None, None, None, self.noisy] - self.leak
             mean, cov = self.mean_y(self.shift), cov + _times(slope, _times(self.cov, slope.mT))
         else:
-            step = _times(matrix_root(self.cov), stratified_normal(rng, (len(self.draws), 1, 1, len(self.noisy), 1)))[..., 0]
+            step = _times(matrix_root(self.cov), stratified_normal(rng, (len(self.draws), 1, 1, len(self.noisy), 1)))[
+                ..., 0
+            ]
             mean = self.mean_y(self.shift + step)
             # A true x outside the model's domain is mirrored back.
-            mean = mean if np.isfinite(mean).all() else np.where(np.isfinite(mean), mean, self.mean_y(self.shift - step))
+            mean = (
+                mean if np.isfinite(mean).all() else np.where(np.isfinite(mean), mean, self.mean_y(self.shift - step))
+            )
         chosen = (np.cumsum(self.weight, -1)[..., :-1] < rng.random((len(self.draws), 1, 1))).sum(-1)[..., None, None]
         cov = np.broadcast_to(cov, (*mean.shape, mean.shape[-1]))
         return np.take_along_axis(mean, chosen, 2)[:, :, 0], np.take_along_axis(cov, chosen[..., None], 2)[:, :, 0]

@@ -54,7 +54,9 @@ class Prior:
         raise DataError(f"{self} is improper, so nothing can be drawn from it.")
 
     def __repr__(self) -> str:
-        shown = [f"{value:.4g}" if np.ndim(value) == 0 else str(np.asarray(value).tolist()) for value in self.parameters]
+        shown = [
+            f"{value:.4g}" if np.ndim(value) == 0 else str(np.asarray(value).tolist()) for value in self.parameters
+        ]
         return f"{type(self).__name__}({', '.join(shown)})"
 
 

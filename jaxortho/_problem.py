@@ -45,6 +45,10 @@ class Problem:
     def members(self) -> int:
         return len(self.trouble)
 
+    def on_sample(self, sample: Rows) -> "Problem":
+        table = Table.of(sample, self.table.engine)
+        return replace(self, table=table, sample=sample, rows=np.minimum(self.rows, sample.size))
+
     def take(self, members: Array) -> "Problem":
         if len(members) == self.members:
             return self
@@ -66,12 +70,24 @@ class Outcome(NamedTuple):
 def refuse_unusable_options(request: Request) -> None:
     data, model, rule, _ = request
     name = type(rule).__name__
-    require(isinstance(model, Model), f"model must be Linear(), Curve(...), Implicit(...) or Custom(...), not {model!r}.")
+    require(
+        isinstance(model, Model),
+        f"model must be Linear(), Curve(...), Implicit(...) or Custom(...), not {model!r}.",
+    )
     require(isinstance(rule, Rule), f"rule must be a rule such as NUTS() or ODR(), not {rule!r}.")
-    require(not (model.priors and isinstance(rule, LeastSquares | MLE)), f"{name} takes no priors. Use MAP or NUTS.")
+    require(
+        not (model.priors and isinstance(rule, LeastSquares | MLE)),
+        f"{name} takes no priors. Use MAP or NUTS.",
+    )
     if isinstance(model, Custom):
-        require(not isinstance(rule, LeastSquares), f"{name} needs a surface, which a Custom model lacks. Use MLE.")
-        require(not data.has_errors and data.y_limit is None, "Custom takes no errors or limits. Pass them as columns of x.")
+        require(
+            not isinstance(rule, LeastSquares),
+            f"{name} needs a surface, which a Custom model lacks. Use MLE.",
+        )
+        require(
+            not data.has_errors and data.y_limit is None,
+            "Custom takes no errors or limits. Pass them as columns of x.",
+        )
         return
     if isinstance(model, Implicit):
         require(not data.layout.q, "An implicit model takes no y. Pass all coordinates as columns of x.")
@@ -178,8 +194,10 @@ def flag_too_few(faults: Array, survey: Survey, needed: int) -> None:
     flag(
         faults,
         count < needed - 1e-9,
-        lambda m: f"Too few rows: {f'{rows[m]}' if count[m] == rows[m] else f'the counts add up to {count[m]:g},'}"
-        f" for {needed} parameters.",
+        lambda m: (
+            f"Too few rows: {f'{rows[m]}' if count[m] == rows[m] else f'the counts add up to {count[m]:g},'}"
+            f" for {needed} parameters."
+        ),
     )
 
 

@@ -75,7 +75,10 @@ def _gauss_newton(residuals: Callable[[Vector], list[Array]], shift: Vector) -> 
 
 
 def nodes(
-    rule: Quadrature, from_x: Callable[[Vector], list[Array]], from_y: Callable[[Vector], list[Array]], zero: Vector
+    rule: Quadrature,
+    from_x: Callable[[Vector], list[Array]],
+    from_y: Callable[[Vector], list[Array]],
+    zero: Vector,
 ) -> tuple[list[Array], Array, Array]:
     """Shifts of x with leading axes (nodes, searches), and their weights as a determinant and a logarithm.
 
@@ -95,7 +98,9 @@ def nodes(
         other = [[entry[::-1] for entry in row] for row in precision]
         away = [shift - own[::-1] for shift, own in zip(shifts, centre)]
         squares = dot(away, [dot(row, away) for row in other]) - np.square(points).sum(0)
-        log_weight = log_weight - jax.nn.softplus(0.5 * (jnp.log(Factor(other).determinant / factor.determinant) - squares))
+        log_weight = log_weight - jax.nn.softplus(
+            0.5 * (jnp.log(Factor(other).determinant / factor.determinant) - squares)
+        )
     return shifts, factor.determinant, log_weight
 
 

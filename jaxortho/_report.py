@@ -29,7 +29,10 @@ _STDERR = {
     "scaled": "first order, scaled by the residuals (as in ODRPACK)",
     "absolute": "first order, from the error bars alone (as in York's method)",
 }
-_INTERNAL = {"height": "height of the surface at the mean x, less the mean y", "offset": "distance from the data's mean"}
+_INTERNAL = {
+    "height": "height of the surface at the mean x, less the mean y",
+    "offset": "distance from the data's mean",
+}
 
 
 def heading(fit: Any) -> str:
@@ -101,7 +104,11 @@ def priors_in_words(fit: Any) -> list[tuple[str, str]]:
         own = [(_label(stated), _distribution(stated)) for stated in run]
         if len({text for _, text in own}) == 1 and len(own) > 1:
             own = [(f"each of {name}", own[0][1])]
-        pairs += own if len(own) <= 6 else [own[0], (f"the other {len(own) - 1} of {name}", "likewise, each to its own scale")]
+        pairs += (
+            own
+            if len(own) <= 6
+            else [own[0], (f"the other {len(own) - 1} of {name}", "likewise, each to its own scale")]
+        )
     return pairs
 
 
@@ -110,7 +117,7 @@ def _label(stated: StatedPrior) -> str:
         return _INTERNAL[stated.name]
     if stated.prior is None:
         return "direction of the normal"
-    return stated.name if stated.index is None else element_names(stated.name, stated.shape)[stated.index]
+    return stated.name if stated.element is None else element_names(stated.name, stated.shape)[stated.element]
 
 
 def _distribution(stated: StatedPrior) -> str:
@@ -135,7 +142,9 @@ def _table(fit: Any) -> list[list[str]]:
     figures, places = fit.figures, {element: index for index, element in enumerate(fit.catalogue.estimated)}
     extra = {"rhat": ("R-hat", "{:.3f}"), "ess_bulk": ("ESS", "{:.0f}")} if "rhat" in fit.diagnostics else {}
     rows = [["", "estimate", "stderr", "2.5%", "97.5%", *(title for title, _ in extra.values())]]
-    for index, (label, *numbers) in enumerate(zip(fit.labels, figures.estimate, figures.stderr, *fit.flat_interval(0.95))):
+    for index, (label, *numbers) in enumerate(
+        zip(fit.labels, figures.estimate, figures.stderr, *fit.flat_interval(0.95))
+    ):
         if index not in places:
             rows.append([label, f"{numbers[0]:.10g}", "fixed", "", "", *[""] * len(extra)])
             continue
@@ -147,9 +156,11 @@ def _table(fit: Any) -> list[list[str]]:
 def _notes(fit: Any) -> list[tuple[str, str]]:
     found, method = fit.diagnostics, rule_in_words(fit.rule)
     if "mswd" in found:
-        method += f" Chi-square {found['chi2']:.5g} on {found['dof']:g} degrees of freedom: MSWD {found['mswd']:.4g}, p = {found['p_value']:.3g}."
+        method += f" Chi-square {found['chi2']:.5g} on {found['dof']:g} degrees of freedom:"
+        method += f" MSWD {found['mswd']:.4g}, p = {found['p_value']:.3g}."
     if found.get("subsample_rows"):
-        method += f" Sampled on {found['subsample_rows']:,} rows; against all rows the log density is off by {found['subsample_error']:.1g}."
+        method += f" Sampled on {found['subsample_rows']:,} rows;"
+        method += f" against all rows the log density is off by {found['subsample_error']:.1g}."
     notes = [("Rule", method)]
     if fit.fitted:
         notes.insert(0, ("Assumed", " ".join(assumptions(fit))))
@@ -190,4 +201,5 @@ def as_html(fit: Any) -> str:
 
     table = f"<thead>{row(head, 'th')}</thead><tbody>{''.join(row(cells, 'td') for cells in body)}</tbody>"
     notes = "".join(f"<p><strong>{title}:</strong> {escape(text)}</p>" for title, text in _notes(fit))
-    return f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{escape(_title(fit))}</strong></p><table>{table}</table>{notes}</div>'
+    title = f"<p><strong>{escape(_title(fit))}</strong></p>"
+    return f'<div class="tex2jax_ignore mathjax_ignore">{title}<table>{table}</table>{notes}</div>'

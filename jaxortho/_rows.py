@@ -119,7 +119,7 @@ class _Reader:
         data, xp = self.data, self.xp
         z = self.join([part.swapaxes(1, 2) for part in data.parts])
         weight = xp.ones((self.members, 1)) if data.counts is None else self.floats(data.counts)
-        tidy = -MAX_MAGNITUDE < z.min() and z.max() < MAX_MAGNITUDE
+        tidy = z.min() > -MAX_MAGNITUDE and z.max() < MAX_MAGNITUDE
         if not tidy or not (weight > 0).all():
             self.keep = ~xp.isnan(z).all(1) & (weight != 0)
         if not tidy:

@@ -66,7 +66,8 @@ class Space:
 
     @cached_property
     def _runs(self) -> list[list[_Run]]:
-        runs, element, position = [], 0, 0
+        runs: list[list[_Run]] = []
+        element, position = 0, 0
         for slot in self.slots:
             lengths = [slot.size] if len(set(slot.kinds)) == 1 else [1] * slot.size
             runs.append([])
@@ -94,7 +95,8 @@ class Space:
         return self.per_position(lambda slot, index: slot.kinds[index])
 
     def decode(self, position: Array, table: Array) -> tuple[Values, Array]:
-        values, log_jacobian = {}, 0.0
+        values: Values = {}
+        log_jacobian: Array = 0.0
         for slot, runs in zip(self.slots, self._runs):
             pieces = []
             for kind, elements, entries in runs:

@@ -78,7 +78,14 @@ class Spec:
     def latex(self) -> str:
         """For a document with amsmath and amssymb."""
         return "\n\n".join(
-            "\n".join([rf"\paragraph{{{title}}}", r"\begin{itemize}", *(rf"\item{{}} {line.latex}" for line in lines), r"\end{itemize}"])
+            "\n".join(
+                [
+                    rf"\paragraph{{{title}}}",
+                    r"\begin{itemize}",
+                    *(rf"\item{{}} {line.latex}" for line in lines),
+                    r"\end{itemize}",
+                ]
+            )
             for title, lines in self.parts.items()
         )
 
@@ -91,7 +98,10 @@ class Spec:
 
 def spec(fit: Fit) -> Spec:
     """State the model family, the assumptions, the training set, the priors and the rule, each apart."""
-    require(isinstance(fit, Fit) and fit.fitted, "spec takes one whole Fit. For a member of a batch, pass fits[i].")
+    require(
+        isinstance(fit, Fit) and fit.fitted,
+        "spec takes one whole Fit. For a member of a batch, pass fits[i].",
+    )
     priors = [Statement(r"@ $\sim$ @", pair) for pair in priors_in_words(fit)]
     return Spec(
         {
@@ -119,19 +129,39 @@ def _family(fit: Any) -> list[Statement]:
     shapes = [item for item in shapes if not (item[0] == "sigma" and isinstance(fit.rule, LeastSquares))]
     lines += [Statement(rf"$\text{{@}} : {_real(*shape)}$", (name,)) for name, shape in shapes]
     lines.append(Statement(r"$\theta$ is the tuple of these parameters. Each value of it gives one model."))
-    lines += [Statement("Held fixed: @ = @.", (label, f"{fit.figures.estimate[fit.labels.index(label)]:g}")) for label in held]
-    lines += [Statement("Bounds on @: @.", (name, str(pair))) for name, pair in (getattr(model, "bounds", None) or {}).items()]
+    lines += [
+        Statement("Held fixed: @ = @.", (label, f"{fit.figures.estimate[fit.labels.index(label)]:g}")) for label in held
+    ]
+    lines += [
+        Statement("Bounds on @: @.", (name, str(pair))) for name, pair in (getattr(model, "bounds", None) or {}).items()
+    ]
     given = (form.function.label,) if hasattr(form, "function") else ()
     if isinstance(model, Custom):
         row = rf"{x} \times {y}" if q else x
-        return [*lines, Statement(rf"$L : {row} \to \mathbb{{R}}$ is a row's likelihood: the exponential of the function @.", given)]
+        return [
+            *lines,
+            Statement(
+                rf"$L : {row} \to \mathbb{{R}}$ is a row's likelihood: the exponential of the function @.",
+                given,
+            ),
+        ]
     if isinstance(model, Implicit):
-        lines.append(Statement(rf"$g : {x} \to \mathbb{{R}}$ is the function @ at $\theta$. The surface is where $g(x) = 0$.", given))
+        lines.append(
+            Statement(
+                rf"$g : {x} \to \mathbb{{R}}$ is the function @ at $\theta$. The surface is where $g(x) = 0$.",
+                given,
+            )
+        )
     elif isinstance(model, Linear):
         formula = r"$m(x) = \text{beta} \cdot x + \text{intercept}$"
         lines.append(Statement(rf"$m : {x} \to {y}$ gives the best guess for $y$ at a true $x$: {formula}."))
     else:
-        lines.append(Statement(rf"$m : {x} \to {y}$ gives the best guess for $y$ at a true $x$: the function @ at $\theta$.", given))
+        lines.append(
+            Statement(
+                rf"$m : {x} \to {y}$ gives the best guess for $y$ at a true $x$: the function @ at $\theta$.",
+                given,
+            )
+        )
     row, matrix = "(x, y)" if q else "x", _real(p + q, p + q)
     errors = rf"$C : {matrix}$ is a row's error covariance"
     metric = rf"$D : {matrix}$ is diagonal, with the squared units of the scatter's columns and 0 for the others."
@@ -139,36 +169,68 @@ def _family(fit: Any) -> list[Statement]:
         weight = "C" if form.scatter in ("errors", None) else "D"
         lines.append(Statement(f"{errors}." if weight == "C" else metric))
         distance = rf"$d^2(z) = \min_{{s \text{{ on the surface}}}} (z - s)' {weight}^{{-1}} (z - s)$"
-        return [*lines, Statement(rf"$d^2 : {point} \to \mathbb{{R}}$ is the squared distance of a row $z = {row}$: {distance}. Exact columns do not move.")]
+        return [
+            *lines,
+            Statement(
+                rf"$d^2 : {point} \to \mathbb{{R}}$ is the squared distance of $z = {row}$: {distance}."
+                " Exact columns do not move."
+            ),
+        ]
     noise = {"errors": r"\text{sigma}^2 C", None: "C"}.get(form.scatter, r"C + \text{sigma}^2 D")
-    lines += [Statement(f"{errors}, 0 where none is given."), Statement(metric), Statement(rf"$T : {matrix}$ is ${noise}$.")]
+    lines += [
+        Statement(f"{errors}, 0 where none is given."),
+        Statement(metric),
+        Statement(rf"$T : {matrix}$ is ${noise}$."),
+    ]
     density = rf"$N(T) : {point} \to \mathbb{{R}}$ is the density of a Gaussian with mean 0 and covariance $T$."
     lines.append(Statement(density))
     kernel = "N(T)(z - s)"
     if form.outliers:
-        lines.append(Statement(r"$w : \mathbb{R}$ is @, and $W$ is $T$ plus $D$ times the square of @.", ("outlier_fraction", "outlier_sigma")))
+        lines.append(
+            Statement(
+                r"$w : \mathbb{R}$ is @, and $W$ is $T$ plus $D$ times the square of @.",
+                ("outlier_fraction", "outlier_sigma"),
+            )
+        )
         kernel = "((1 - w) N(T)(z - s) + w N(W)(z - s))"
     if not form.noisy:
-        lines.append(Statement(rf"$M : {x} \to ({y} \to \mathbb{{R}})$ gives the distribution of a measured $y$ at $x$."))
+        lines.append(
+            Statement(rf"$M : {x} \to ({y} \to \mathbb{{R}})$ gives the distribution of a measured $y$ at $x$.")
+        )
         kernel = kernel.replace("z - s", "y - m(x)")
-        return [*lines, Statement(rf"$L : {point} \to \mathbb{{R}}$ is a row's likelihood: $L(x, y) = M(x)(y) = {kernel}$, over $y$ alone.")]
+        return [
+            *lines,
+            Statement(rf"$L : {point} \to \mathbb{{R}}$ is a row's likelihood: $M(x)(y) = {kernel}$, over $y$ alone."),
+        ]
     lines.append(Statement(rf"$P : {point} \to \mathbb{{R}}$ is the density of true points on the surface."))
     formula = rf"$L(z) = \int_{{s \text{{ on the surface}}}} P(s) {kernel}$"
     lines.append(Statement(rf"$L : {point} \to \mathbb{{R}}$ is the likelihood of a row $z = {row}$: {formula}."))
     if q:
-        lines.append(Statement(rf"$M : {x} \to ({y} \to \mathbb{{R}})$ gives the distribution of $y$ at a measured $x$: $M(x)(y) \propto L(x, y)$."))
+        lines.append(
+            Statement(
+                rf"$M : {x} \to ({y} \to \mathbb{{R}})$ gives the distribution of $y$ at a measured $x$:"
+                r" $M(x)(y) \propto L(x, y)$."
+            )
+        )
     return lines
 
 
 def _training_set(fit: Any) -> list[Statement]:
     fitted, point = fit.fitted, _real(len(fit.layout.names))
     lines = [
-        Statement(rf"$B$ is a bag of rows $z : {point}$: their order means nothing, and a row may occur several times."),
+        Statement(
+            rf"$B$ is a bag of rows $z : {point}$: their order means nothing, and a row may occur several times."
+        ),
         Statement(r"$c : B \to \mathbb{R}$ is each row's count."),
-        Statement(r"It lists $n =$ @ rows, $z_1, \ldots, z_n$, whose counts add up to @.", (f"{fitted.rows:,}", f"{fitted.count:,.10g}")),
+        Statement(
+            r"It lists $n =$ @ rows, $z_1, \ldots, z_n$, whose counts add up to @.",
+            (f"{fitted.rows:,}", f"{fitted.total:,.10g}"),
+        ),
     ]
     if fitted.limits:
-        lines.append(Statement("Some rows give only a limit on $y$. For those, $L$ is integrated over $y$ beyond the limit."))
+        lines.append(
+            Statement("Some rows give only a limit on $y$. For those, $L$ is integrated over $y$ beyond the limit.")
+        )
     return lines
 
 
@@ -186,7 +248,12 @@ def _rule(fit: Any) -> list[Statement]:
         lines.append(Statement("Every $x$ is exact, so the distance is vertical."))
     if isinstance(rule, Grid):
         axes = [f"{name} ({len(axis)} from {axis.min():g} to {axis.max():g})" for name, axis in rule.values.items()]
-        lines.append(Statement("The product is divided by its sum over every combination of the values of @.", (", ".join(axes),)))
+        lines.append(
+            Statement(
+                "The product is divided by its sum over every combination of the values of @.",
+                (", ".join(axes),),
+            )
+        )
     if getattr(fit.fitted.form, "integrated", None):
         verb = "maximised" if isinstance(rule, MLE) else "integrated"
         lines.append(Statement(f"The mean and covariance of $P$ are {verb} out in closed form."))

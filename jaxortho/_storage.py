@@ -66,14 +66,21 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return value
     if _RECORDS.get(type(value).__name__) is type(value):
         fields = _fields(value) | ({"identity": None} if isinstance(value, UserFunction) else {})
-        return {"record": type(value).__name__, "fields": {name: _encode(own, arrays) for name, own in fields.items()}}
+        return {
+            "record": type(value).__name__,
+            "fields": {name: _encode(own, arrays) for name, own in fields.items()},
+        }
     if isinstance(value, Mapping):
         pairs = [[_encode(key, arrays), _encode(own, arrays)] for key, own in value.items()]
         return {"frozen" if isinstance(value, Frozen) else "dict": pairs}
     if isinstance(value, list | tuple):
         return {"list" if isinstance(value, list) else "tuple": [_encode(own, arrays) for own in value]}
     if isinstance(value, Foreign) or hasattr(value, "log_prob"):
-        name = value.name if isinstance(value, _AbsentPrior) else repr(value if isinstance(value, Foreign) else Foreign(value))
+        name = (
+            value.name
+            if isinstance(value, _AbsentPrior)
+            else repr(value if isinstance(value, Foreign) else Foreign(value))
+        )
         return {"foreign" if isinstance(value, Foreign) else "absent prior": name}
     if callable(value):
         return {"function": None}
@@ -88,7 +95,10 @@ def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if not isinstance(node, dict):
         return node
     if "record" in node:
-        kind, fields = _RECORDS[node["record"]], {name: _decode(own, arrays) for name, own in node["fields"].items()}
+        kind, fields = (
+            _RECORDS[node["record"]],
+            {name: _decode(own, arrays) for name, own in node["fields"].items()},
+        )
         return kind(fields.pop("function"), **fields) if kind in (Curve, Implicit, Custom) else kind(**fields)
     ((tag, content),) = node.items()
     readers: dict[str, Callable[[], Any]] = {
@@ -153,7 +163,10 @@ def load(path: str | os.PathLike[str], function: Callable[..., Any] | None = Non
             with np.load(file, allow_pickle=False) as arrays:
                 manifest = json.loads(arrays["manifest"].tobytes())
                 require(manifest["format"] == "jaxortho", "another program wrote it")
-                require(manifest["version"] <= FORMAT_VERSION, f"its format, {manifest['version']}, needs a newer jaxortho")
+                require(
+                    manifest["version"] <= FORMAT_VERSION,
+                    f"its format, {manifest['version']}, needs a newer jaxortho",
+                )
                 content = _decode(manifest["content"], arrays)
             fit, probe = content["fit"], content["probe"]
         except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -187,7 +200,7 @@ def _traced(fit: Fit | Fits) -> UserFunction:
     return trace(fit.model, fit.layout, {name: dict(fit.catalogue.shapes)[name] for name in starts})
 
 
-def _probe(fit: Fit | Fits) -> np.ndarray | None:
+def _probe(fit: Fit | Fits) -> Any:
     """The function's values at a few points, by which it is known again."""
     if isinstance(fit.model, Linear) or fit.model.function is _absent_function:
         return None

@@ -52,7 +52,9 @@ def _by_influence(problem: Problem, points: Array, size: int) -> tuple[Lottery, 
     density, constants = problem.density, problem.constants
     floor = density.space.size / constants.count[:, None]
     lottery, totals = Lottery(size), []
-    for rows, total, influence in problem.table.scan(_probe, density, points, contrast, constants, width=4 * density.form.width):
+    for rows, total, influence in problem.table.scan(
+        _probe, density, points, contrast, constants, width=4 * density.form.width
+    ):
         lottery.add(rows, influence + floor * rows.weight)
         totals.append(total)
     lottery.close(problem.table)

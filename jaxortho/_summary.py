@@ -98,7 +98,9 @@ def summarise(problem: Problem, outcome: Outcome, keep_draws: bool) -> tuple[Fig
         quantiles, cov = to_host((_quantiles_and_cov if isinstance(flat, np.ndarray) else _on_device)(flat, estimated))
         low, high = (quantiles[..., np.argmin(abs(SHARES - (0.5 + side * ONE_SIGMA / 2)))] for side in (-1, 1))
         stderr, draws = (high - low) / 2, np.asarray(values) if keep_draws else None
-        figures = Figures(quantiles[..., len(LEVELS)], stderr, cov, np.full(len(cov), np.inf), trouble, quantiles, draws)
+        figures = Figures(
+            quantiles[..., len(LEVELS)], stderr, cov, np.full(len(cov), np.inf), trouble, quantiles, draws
+        )
         low, high = quantiles[..., 3], quantiles[..., -4]
     flag(trouble, ~np.isfinite(figures.estimate + stderr).all(1), "The fit gave numbers that are not finite.")
     at_bound = _at_bound(problem, low, high, stderr * (1e-6 if outcome.cov is not None else 0.15))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from jaxortho._arrays import Array, diagonal, namespace, outer, to_host
+from jaxortho._arrays import Array, diagonal, namespace, outer, to_host, upper_factor
 from jaxortho._errors import require
 from jaxortho._rows import Rows, padded
 from jaxortho._table import Lottery, Table
@@ -79,7 +79,7 @@ def _triangular_factor(centred: Array) -> np.ndarray:
 
 
 def _qr(centred: Array) -> np.ndarray:
-    upper = np.asarray(namespace(centred).linalg.qr(centred.mT, mode="r"))
+    upper = np.asarray(upper_factor(centred.mT))
     missing = centred.shape[1] - upper.shape[1]
     return np.pad(upper, ((0, 0), (0, missing), (0, 0))) if missing else upper
 
@@ -88,7 +88,7 @@ def _merge(a: Survey, b: Survey) -> Survey:
     count = a.moments.count + b.moments.count
     gap, share = b.moments.mean - a.moments.mean, (b.moments.count / count)[:, None]
     between = (gap * np.sqrt(a.moments.count[:, None] * share))[:, None]
-    factor = np.linalg.qr(np.concatenate([a.moments.factor, b.moments.factor, between], 1), mode="r")
+    factor = upper_factor(np.concatenate([a.moments.factor, b.moments.factor, between], 1))
     low, high = _combine(np.minimum, a.low, b.low), _combine(np.maximum, a.high, b.high)
     return Survey(Moments(count, a.moments.mean + share * gap, factor), a.rows + b.rows, low, high, None)
 

@@ -198,7 +198,9 @@ class Lottery:
     def close(self, table: Table) -> None:
         rows, importance, priority = self._merge(table.from_all_hosts(self._merge(self.held)))
         order = np.argsort(-priority, axis=-1)
-        self.held = [(pick(rows, order), *(np.take_along_axis(a, order, -1) for a in (importance, priority)))]
+        self.held = [
+            (pick(rows, order), np.take_along_axis(importance, order, -1), np.take_along_axis(priority, order, -1))
+        ]
 
     def sample(self, size: int, count: Array) -> Rows:
         """The `size` winners, with weights that add up to `count`."""
@@ -215,4 +217,8 @@ def _best(rows: Rows, importance: Array, priority: Array, size: int) -> tuple[Ro
         return rows, importance, priority
     xp = namespace(priority)
     index = (np.argpartition(priority, -size, -1) if xp is np else xp.argsort(priority, -1))[:, -size:]
-    return pick(rows, index), xp.take_along_axis(importance, index, -1), xp.take_along_axis(priority, index, -1)
+    return (
+        pick(rows, index),
+        xp.take_along_axis(importance, index, -1),
+        xp.take_along_axis(priority, index, -1),
+    )

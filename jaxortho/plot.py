@@ -95,7 +95,13 @@ def _ellipses(ax: Any, x: Array, y: Array, cov: Array) -> Any:
 
 
 def fit(
-    result: Fit, ax: Any = None, *, data: Dataset | None = None, rows: Any = None, level: float = 0.95, response: int = 0
+    result: Fit,
+    ax: Any = None,
+    *,
+    data: Dataset | None = None,
+    rows: Any = None,
+    level: float = 0.95,
+    response: int = 0,
 ) -> Drawn:
     """The rows with their error ellipses, limits and outliers, and the fitted surface with its bands.
 
@@ -113,16 +119,37 @@ def fit(
         if edge_on:
             x = _fitted_y(result, z[:, :p])[0, :, response]
             for j, step in enumerate(1e-4 * z[:, :p].std(0) if cov is not None else ()):
-                view[:, 0, j] = np.nan_to_num((_fitted_y(result, z[:, :p] + step * np.eye(p)[j])[0, :, response] - x) / step)
+                view[:, 0, j] = np.nan_to_num(
+                    (_fitted_y(result, z[:, :p] + step * np.eye(p)[j])[0, :, response] - x) / step
+                )
         artists = {"points": _cloud(ax, x[limit == 0], y[limit == 0], "rows")}
         if cov is not None and cov.any():
             artists["ellipses"] = _ellipses(ax, x, y, view @ cov @ view.mT)
         for side, marker, name in ((-1, "v", "upper limits"), (1, "^", "lower limits")):
             if (own := np.flatnonzero(limit == side)[:_MOST_MARKERS]).size:
-                artists[name] = ax.scatter(x[own], y[own], s=22, marker=marker, facecolors="none", edgecolors=_POINTS, label=name, zorder=3)
+                artists[name] = ax.scatter(
+                    x[own],
+                    y[own],
+                    s=22,
+                    marker=marker,
+                    facecolors="none",
+                    edgecolors=_POINTS,
+                    label=name,
+                    zorder=3,
+                )
         if result.model.outliers:
-            own = np.flatnonzero(_checks.true_points(result, data=data, rows=index).outlier_probability > 0.5)[:_MOST_MARKERS]
-            artists["outliers"] = ax.scatter(x[own], y[own], s=60, facecolors="none", edgecolors=_ALERT, label="probable outliers", zorder=4)
+            own = np.flatnonzero(_checks.true_points(result, data=data, rows=index).outlier_probability > 0.5)[
+                :_MOST_MARKERS
+            ]
+            artists["outliers"] = ax.scatter(
+                x[own],
+                y[own],
+                s=60,
+                facecolors="none",
+                edgecolors=_ALERT,
+                label="probable outliers",
+                zorder=4,
+            )
         artists |= _surface(ax, result, z, x, level, response) if q else _contours(ax, result, z)
     _label(ax, f"fitted {names[column]}, from {p} predictors" if edge_on else names[0], names[column])
     ax.legend(loc="upper left" if len(z) > _MOST_MARKERS else "best", fontsize="small", framealpha=0.8)
@@ -136,7 +163,10 @@ def _surface(ax: Any, result: Fit, z: Array, along: Array, level: float, respons
     else:
         # The path through the cloud along which the fitted value changes.
         usable = np.isfinite(along)
-        x = np.polynomial.polynomial.polyval(grid - grid.mean(), np.polynomial.polynomial.polyfit(along[usable] - grid.mean(), z[usable, :p], 1)).T
+        x = np.polynomial.polynomial.polyval(
+            grid - grid.mean(),
+            np.polynomial.polynomial.polyfit(along[usable] - grid.mean(), z[usable, :p], 1),
+        ).T
         grid = _fitted_y(result, x)[0, :, response]
     found = predict(result, x, x_is="exact")
 
@@ -146,8 +176,12 @@ def _surface(ax: Any, result: Fit, z: Array, along: Array, level: float, respons
     shade = {"color": _FIT, "linewidth": 0, "zorder": 2}
     return {
         "line": ax.plot(grid, own(found.estimate), color=_FIT, label="fit", zorder=5)[0],
-        "band": ax.fill_between(grid, *map(own, found.band(level)), alpha=0.4, label=f"{level:.0%} band of the fit", **shade),
-        "interval": ax.fill_between(grid, *map(own, found.interval(level)), alpha=0.12, label=f"{level:.0%} of y at a true x", **shade),
+        "band": ax.fill_between(
+            grid, *map(own, found.band(level)), alpha=0.4, label=f"{level:.0%} band of the fit", **shade
+        ),
+        "interval": ax.fill_between(
+            grid, *map(own, found.interval(level)), alpha=0.12, label=f"{level:.0%} of y at a true x", **shade
+        ),
     }
 
 
@@ -158,7 +192,10 @@ def _contours(ax: Any, result: Fit, z: Array) -> dict[str, Any]:
     draws = _fitted_y(result, points, parameter_draws(result, 30)).reshape(-1, 128, 128)
     band = [ax.contour(*mesh, g, [0], colors=_FIT, alpha=0.15, linewidths=0.7) for g in draws]
     ax.plot([], [], color=_FIT, label="fit, and 30 draws")
-    return {"line": ax.contour(*mesh, _fitted_y(result, points).reshape(128, 128), [0], colors=_FIT), "band": band}
+    return {
+        "line": ax.contour(*mesh, _fitted_y(result, points).reshape(128, 128), [0], colors=_FIT),
+        "band": band,
+    }
 
 
 def residuals(result: Fit, ax: Any = None, *, data: Dataset | None = None, rows: Any = None) -> Drawn:
@@ -175,7 +212,10 @@ def residuals(result: Fit, ax: Any = None, *, data: Dataset | None = None, rows:
         fitted = _fitted_y(result, z[:, :p])[0, :, 0]
     true_y = np.reshape(_checks.true_points(result, data=data, rows=index).y, (len(z), -1))[:, 0]  # type: ignore[arg-type]
     orthogonal = np.median(_checks.distances(result, data=data, rows=index, draws=10).raw, 0)
-    artists = {"vertical": _cloud(ax[0], fitted, z[:, p] - fitted), "orthogonal": _cloud(ax[1], true_y, orthogonal)}
+    artists = {
+        "vertical": _cloud(ax[0], fitted, z[:, p] - fitted),
+        "orthogonal": _cloud(ax[1], true_y, orthogonal),
+    }
     _label(ax[0], f"fitted {name} at the measured x", "vertical residual")
     _label(ax[1], f"estimated true {name}", "orthogonal distance")
     for own in ax:
@@ -214,7 +254,10 @@ def distances(result: Fit, ax: Any = None, *, data: Dataset | None = None, rows:
     found = found[:, np.isfinite(found).all(0)]
     require(found.size, "No row has a distance to draw.")
     reach = max(4.0, float(np.quantile(abs(found[0]), 0.995)))
-    edges, grid = np.linspace(-reach, reach, int(np.clip(2 * found.shape[1] ** 0.4, 9, 61))), np.linspace(-reach, reach, 200)
+    edges, grid = (
+        np.linspace(-reach, reach, int(np.clip(2 * found.shape[1] ** 0.4, 9, 61))),
+        np.linspace(-reach, reach, 200),
+    )
     heights = [np.histogram(own, edges)[0] / (len(own) * np.diff(edges)) for own in found]
     steps = [ax.stairs(own, edges, color=_POINTS, alpha=max(0.15, 1 / len(found))) for own in heights]
     (normal,) = ax.plot(grid, np.exp(-0.5 * grid**2) / np.sqrt(2 * np.pi), color=_ALERT, label="standard normal")
@@ -236,7 +279,13 @@ def normality(result: Fit, ax: Any = None, *, data: Dataset | None = None, rows:
 
 
 def prior_predictive(
-    result: Fit, ax: Any = None, *, data: Dataset | None = None, rows: Any = None, draws: int = 100, seed: int = 0
+    result: Fit,
+    ax: Any = None,
+    *,
+    data: Dataset | None = None,
+    rows: Any = None,
+    draws: int = 100,
+    seed: int = 0,
 ) -> Drawn:
     """The distribution of (the first) y under each draw from the priors, against the observed one."""
     found, ax = _checks.prior_predictive(result, data=data, rows=rows, draws=draws, seed=seed), _axes(ax)
@@ -248,7 +297,10 @@ def prior_predictive(
     (line,) = ax.plot(observed, shares, color=_ALERT, linewidth=2, label="observed")
     # Weak priors reach very far. Show their bulk, but never so widely that the data vanish.
     width, (low, high) = np.ptp(observed), np.nanquantile(implied, [0.05, 0.95])
-    ax.set_xlim(np.clip(low, observed[0] - 5 * width, observed[0]), np.clip(high, observed[-1], observed[-1] + 5 * width))
+    ax.set_xlim(
+        np.clip(low, observed[0] - 5 * width, observed[0]),
+        np.clip(high, observed[-1], observed[-1] + 5 * width),
+    )
     _label(ax, result.layout.names[result.layout.p], "share of rows below")
     ax.legend(fontsize="small")
     return Drawn(ax, {"priors": lines, "observed": line})
@@ -268,11 +320,19 @@ def batch(fits: Fits, ax: Any = None, *, parameter: str | None = None, level: fl
     shown, artists = order[place], {}
     for name, own, colour in (("ok", fits.ok[shown], _FIT), ("not ok", ~fits.ok[shown], _ALERT)):
         if own.any():
-            artists[f"intervals, {name}"] = ax.vlines(place[own], low[shown][own], high[shown][own], color=colour, alpha=0.7 if few else 0.2)
-            (artists[name],) = ax.plot(place[own], estimate[shown][own], ".", color=_POINTS if name == "ok" else colour, label=name)
+            artists[f"intervals, {name}"] = ax.vlines(
+                place[own], low[shown][own], high[shown][own], color=colour, alpha=0.7 if few else 0.2
+            )
+            (artists[name],) = ax.plot(
+                place[own], estimate[shown][own], ".", color=_POINTS if name == "ok" else colour, label=name
+            )
     if few:
         ax.set_xticks(place, map(str, fits.keys), rotation=90 * (len(fits) > 12), parse_math=False, usetex=False)
     if not fits.ok.all():
         ax.legend(fontsize="small")
-    _label(ax, "data set" if few else "data sets, in order of the estimate", f"{fits.labels[index]}, with its {level:.0%} interval")
+    _label(
+        ax,
+        "data set" if few else "data sets, in order of the estimate",
+        f"{fits.labels[index]}, with its {level:.0%} interval",
+    )
     return Drawn(ax, artists)

@@ -1,0 +1,107 @@
+"""How the library behaves in a process: state, compilation, progress and other back ends."""
+
+import signal
+import time
+
+import jax
+import numpy as np
+import pytest
+
+import jaxortho as jo
+from jaxortho import _engine, _progress
+from tests.support import compilations, failed_fit, output_of, simulate, start_python
+
+X, Y = jo.standard_example()
+
+
+def test_import_starts_nothing():
+    script = "import jaxortho, jax, sys; jax.config.update('jax_num_cpu_devices', 3)\n"
+    script += "print(jax.device_count(), *sys.modules)"
+    count, *modules = output_of(start_python("-c", script)).split()
+    assert count == "3" and not {"blackjax", "matplotlib", "pandas"} & set(modules)
+
+
+def test_arrays_and_settings_are_left_alone():
+    x, y, settings = X.copy(), Y.copy(), dict(jax.config.values)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        fit = jo.fit(x, y)
+    assert (x == X).all() and (y == Y).all() and dict(jax.config.values) == settings
+    assert type(fit.draws["beta"]) is np.ndarray and fit.draws["beta"].dtype == np.float64
+    assert np.shares_memory(fit.data.parts[0], x)
+
+
+def test_another_size_compiles_nothing():
+    jo.fit(X, Y), jo.fit(**simulate("uneven", 30))
+    with compilations() as seen:
+        jo.fit(*jo.standard_example(123_456)), jo.fit(**simulate("uneven", 27))
+    assert not seen
+    with compilations() as seen:
+        jax.jit(lambda x: x + 1)(1)
+    assert seen
+
+
+def test_the_pipeline_lowers_for_cuda(monkeypatch):
+    compiled, lowered = _engine.compiled, {}
+
+    def lowering(kernel, static, devices, vectorise, shared):
+        def run(*arguments):
+            vectorised = compiled(kernel, static, devices, True, shared)
+            lowered[kernel.__name__] = jax.export.export(vectorised, platforms=["cuda"])(*arguments).platforms
+            return compiled(kernel, static, devices, vectorise, shared)(*arguments)
+
+        return run
+
+    monkeypatch.setattr(_engine, "compiled", lowering)
+    jo.fit_many(*jo.standard_example(200, sets=8))
+    assert len(lowered) >= 3 and set(lowered.values()) == {("cuda",)} and "_advance" in lowered
+
+
+def test_progress_shows_only_when_watched_and_slow(capsys, monkeypatch):
+    jo.fit(X, Y)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    jo.fit(X, Y)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(_progress, "DELAY_SECONDS", 0.0)
+    jo.fit(X, Y)
+    assert "%|" in capsys.readouterr().err
+
+
+def test_ctrl_c_stops_a_long_fit():
+    script = (
+        "import jaxortho as jo; from jaxortho import _nuts; from tests.support import simulate\n"
+        "_nuts.stage = lambda *_: print(flush=True)\n"
+        "jo.fit(**simulate('uneven', 30_000), rule=jo.NUTS(draws=10**6, exact=True))"
+    )
+    process = start_python("-c", script)
+    try:
+        process.stdout.readline()
+        time.sleep(0.3)
+        process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
+    finally:
+        process.kill()
+
+
+def funnel(x, y, b):
+    return -0.5 * (b[0] / 3) ** 2 - 0.5 * b[1] ** 2 * jax.numpy.exp(-2 * b[0]) - b[0]
+
+
+@pytest.mark.parametrize(("rule", "match"), [(jo.NUTS(), "give it a prior"), (jo.Laplace(), "Use NUTS")])
+def test_a_posterior_too_hard_is_not_ok(rule, match):
+    model = jo.Custom(funnel, [0.1, 0.1], priors={"beta": jo.Flat()})
+    fit = failed_fit(match, [0.0, 1.0], model=model, rule=rule, counts=1)
+    assert fit.diagnostics.get("attempts", 3) == 3
+
+
+def test_demo():
+    lines = output_of(start_python("-m", "jaxortho")).splitlines()
+    assert [line.split("  ")[0] for line in lines[-5:]] == ["truth", "default", "plain model", "ODR", "least squares"]
+
+
+def test_gpu_benchmark_runs_small(monkeypatch, capsys):
+    from benchmarks import gpu
+
+    monkeypatch.setattr("sys.argv", ["gpu", "--small"])
+    gpu.main()
+    assert "Scaled, we are" in capsys.readouterr().out

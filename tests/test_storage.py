@@ -1,0 +1,84 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxortho as jo
+from tests.support import ROOT, simulate
+
+LINE, CURVE = simulate("uneven", 30), simulate("curve", 100)
+
+
+def again(fit, folder, *function, rows=True, **options):
+    jo.save(fit, folder / "fit", rows=rows)
+    return jo.load(folder / "fit", *function, **options)
+
+
+def test_a_loaded_fit_behaves_as_before(tmp_path):
+    fit = jo.fit(**LINE)
+    for loaded in (again(fit, tmp_path), again(fit, tmp_path, rows=False, data=jo.dataset(**LINE))):
+        assert repr(loaded) == repr(fit) and jo.spec(loaded).latex == jo.spec(fit).latex
+        assert_array_equal(jo.predict(loaded, [0, 1]).draws, jo.predict(fit, [0, 1]).draws)
+        assert_array_equal(*(jo.plot.fit(own).artists["line"].get_ydata() for own in (loaded, fit)))
+
+
+def test_rows_are_stored_only_on_request(tmp_path):
+    with pytest.raises(jo.DataError, match="data="):
+        jo.distances(again(jo.fit(**LINE), tmp_path, rows=False))
+    with np.load(tmp_path / "fit") as arrays:
+        assert not any(np.isin(LINE["y"], array).sum() > 2 for array in arrays.values())
+
+
+def test_a_curve_needs_its_own_function(tmp_path):
+    fit = jo.fit(**CURVE, rule=jo.ODR())
+    assert repr(again(fit, tmp_path)) == repr(fit)
+    with pytest.raises(jo.DataError, match="function=f"):
+        jo.predict(again(fit, tmp_path), 1.0)
+    with pytest.raises(jo.DataError, match="not the function"):
+        again(fit, tmp_path, lambda x, b: b[0] * jnp.exp(b[1] * x))
+    assert_array_equal(jo.predict(again(fit, tmp_path, fit.model.function), 1.0).draws, jo.predict(fit, 1.0).draws)
+
+
+def test_batch(tmp_path):
+    fits = jo.fit_many(*jo.standard_example(200, sets=8), rule=jo.ODR())
+    assert again(fits, tmp_path, rows=False).to_pandas().equals(fits.to_pandas())
+    assert repr(again(fits, tmp_path)[3]) == repr(fits[3])
+
+
+def test_damaged_and_foreign_files(tmp_path):
+    again(jo.fit(**LINE), tmp_path)
+    whole = (tmp_path / "fit").read_bytes()
+    np.savez(tmp_path / "other.npz", a=np.ones(3))
+    for content in (
+        b"",
+        b"x,y\n",
+        whole[: len(whole) // 2],
+        whole[:9000] + bytes(50) + whole[9050:],
+        (tmp_path / "other.npz").read_bytes(),
+    ):
+        (tmp_path / "bad").write_bytes(content)
+        with pytest.raises(jo.DataError, match="cut off, damaged or not a saved fit"):
+            jo.load(tmp_path / "bad")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    fit = again(jo.fit(**LINE), tmp_path)
+
+    def full_disk(file, **_):
+        file.write(b"half")
+        raise OSError
+
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError):
+        jo.save(fit, tmp_path / "fit")
+    assert [path.name for path in tmp_path.iterdir()] == ["fit"] and repr(jo.load(tmp_path / "fit")) == repr(fit)
+
+
+@pytest.mark.parametrize("kind", ["line", "curve", "batch"])
+def test_format_1_opens(kind):
+    """Each file holds a fit of y = 2 x + 1 from ten rows with errors of 0.1."""
+    function = (lambda x, b: b[0] * x + b[1]) if kind == "curve" else None
+    loaded = jo.load(ROOT / "tests" / "saved" / f"format-1-{kind}.npz", function)
+    fit = loaded[0] if kind == "batch" else loaded
+    assert_allclose(jo.predict(fit, 4.0).estimate, 9, atol=0.3)
+    assert "10 rows" in repr(fit) and jo.distances(fit).raw.shape[1] == 10 and jo.spec(fit).text
