@@ -1,6 +1,6 @@
 """How often 95% intervals hold the truth, with default settings.
 
-python -m benchmarks.coverage [plain errors large curves random] [--rule Laplace] [--share 0.2]
+python -m benchmarks.coverage [plain errors large curves random predictions] [--rule Laplace] [--share 0.2]
 """
 
 import argparse
@@ -47,6 +47,14 @@ STUDIES = {
         for population in ("normal", "uniform", "skewed")
     ],
 }
+PREDICTIONS = [
+    ("no errors given, p = 3", partial(d.isotropic, beta=(2, -5, 1), noise=1), 1000, 40),
+    ("no errors given, p = 1", partial(d.isotropic, beta=2), 30, 150),
+    ("errors U(0.1, 1)", d.uneven, 30, 150),
+    ("correlated errors", partial(d.uneven, correlated=True), 1000, 40),
+    ("errors 0.3 exp(-0.6 x)", d.fading, 1000, 40),
+    ("exponential curve", d.curve, 1000, 25),
+]
 
 
 def held(fits, truth):
@@ -140,9 +148,28 @@ def random_study(options):
         print(f"| {group} | {len(ok):,} | {percent(ok.mean())} | {percent(share[ok == 1].mean())} |")
 
 
+def prediction_study(options):
+    """Each fit predicts 200 new rows, without being told their error bars."""
+    print("\n| design | N | fits | y at a measured x | y at a true x | true x from y | measured x from y |")
+    for label, design, rows, sets in PREDICTIONS:
+        rng, shares = np.random.default_rng(options.seed), []
+        for _ in range(sets := int(sets * options.share)):
+            data, truth = design(rng, (rows + 200,))
+            fit = jo.fit(**{name: own[:rows] if np.ndim(own) else own for name, own in data.items()})
+            x, y, true = data["x"][rows:], data["y"][rows:], truth["x"][rows:]
+            pairs = [(jo.predict(fit, x), y), (jo.predict(fit, true, x_is="exact"), y)]
+            if fit.layout.p == 1:
+                pairs += [(jo.predict_x(fit, y), true.ravel()), (jo.predict_x(fit, y, x_is="measured"), x.ravel())]
+            ends = [(*found.interval(), new) for found, new in pairs]
+            shares.append([np.mean((low < new) & (new < high)) for low, high, new in ends])
+        cells = [*map(percent, np.mean(shares, 0)), "", ""][:4]
+        print(f"| {label} | {rows:,} | {sets} | {' | '.join(cells)} |", flush=True)
+
+
 def main():
+    others = {"random": random_study, "predictions": prediction_study}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=[*STUDIES, "random"])
+    parser.add_argument("studies", nargs="*", default=[*STUDIES, *others])
     parser.add_argument("--rule", default="NUTS", choices=["NUTS", "Laplace", "MAP", "ODR"])
     parser.add_argument("--share", type=float, default=1.0, help="of the full number of samples")
     parser.add_argument("--only", default="", help="designs whose name holds this text")
@@ -150,7 +177,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore", jo.FitWarning)
     for name in options.studies:
-        random_study(options) if name == "random" else study(name, options)
+        others[name](options) if name in others else study(name, options)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def isotropic(rng, shape, beta, noise=0.5, population="normal"):
     beta = np.atleast_1d(beta).astype(float)
     true = POPULATIONS[population](rng, (*shape, len(beta)))
     x = true + noise * rng.normal(size=true.shape)
-    return Simulated({"x": x, "y": true @ beta + noise * rng.normal(size=shape)}, {"beta": beta})
+    return Simulated({"x": x, "y": true @ beta + noise * rng.normal(size=shape)}, {"beta": beta, "x": true})
 
 
 def measured(rng, true, sx, sy, scatter, corr=None):
@@ -43,7 +43,7 @@ def measured(rng, true, sx, sy, scatter, corr=None):
     if corr is not None:
         ey, data["corr"] = corr * ex + np.sqrt(1 - corr**2) * ey, corr
     y = 2 * true + scatter * rng.normal(size=true.shape) + sy * ey
-    return Simulated({"x": true + sx * ex, "y": y, **data}, {"beta": np.array([2.0])})
+    return Simulated({"x": true + sx * ex, "y": y, **data}, {"beta": np.array([2.0]), "x": true})
 
 
 def uneven(rng, shape, population="normal", correlated=False):
@@ -101,7 +101,7 @@ def curve(rng, shape, name="exponential", population="normal", **options):
     true = np.maximum(true, 0.5) if centre > 1 else true
     x, y = true + sx * rng.normal(size=shape), f(true, beta, np) + sy * rng.normal(size=shape)
     model = jo.Curve(f, 0.8 * np.array(beta) + 0.05, **options)
-    return Simulated({"x": x, "y": y, "x_err": sx, "y_err": sy, "model": model}, {"beta": np.array(beta)})
+    return Simulated({"x": x, "y": y, "x_err": sx, "y_err": sy, "model": model}, {"beta": np.array(beta), "x": true})
 
 
 def fit_many(data, **options):

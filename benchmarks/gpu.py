@@ -16,7 +16,7 @@ import numpy as np
 import jaxortho as jo
 from benchmarks import designs as d
 from benchmarks import peers
-from benchmarks.jobs import GAUSSIAN, arrays, simulate, work_of
+from benchmarks.jobs import GAUSSIAN, PLAIN, arrays, simulate, work_of
 from jaxortho._examples import plain_model
 
 DEVICE = jax.devices()[0]
@@ -79,7 +79,7 @@ def batch(small):
     sets, fewer = (8, 0) if small else (100_000, 2000)
     data = on_device(simulate(d.standard, (sets, 1000)))
     call, part = partial(d.fit_many, data, model=plain_model()), {name: own[:fewer] for name, own in data.items()}
-    fits = compare(f"{sets:,} standard examples", call, fewer and peers.plain(3), part, 1, batched=True)
+    fits = compare(f"{sets:,} standard examples", call, fewer and PLAIN, part, 1, batched=True)
     host = d.fit_many({name: np.asarray(own[:8]) for name, own in data.items()}, model=plain_model(), device="cpu")
     assert np.max(abs(fits.figures.estimate[:8] - host.figures.estimate) / host.figures.stderr) < 0.15
 

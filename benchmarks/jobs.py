@@ -14,7 +14,7 @@ import numpy as np
 import jaxortho as jo
 from benchmarks import designs as d
 from benchmarks import peers
-from jaxortho._examples import plain_model
+from jaxortho._examples import SLOPES, plain_model
 
 GAUSSIAN = jo.Linear(population="gaussian")
 EXPONENTIAL = d.CURVES["exponential"][0]
@@ -110,8 +110,12 @@ def job(name, target, side, others=None):
     return Job(name, target, {"jaxortho": side, **(others or {})})
 
 
+def slopes(p):
+    return np.linspace(2, -2, p)
+
+
 def wide(p):
-    return partial(d.isotropic, beta=np.linspace(-1, 1, p) if p > 1 else 2.0)
+    return partial(d.isotropic, beta=slopes(p))
 
 
 def plane(p):
@@ -172,7 +176,7 @@ def latent(rows):
     return peers.latent_curve(EXPONENTIAL, 0.8 * np.array(d.CURVES["exponential"][1]) + 0.05, rows)
 
 
-PLAIN, LINE, NUTPIE = peers.plain(3), peers.measured(), {"names": ("nutpie",)}
+PLAIN, LINE, NUTPIE = peers.plain(SLOPES), peers.measured(), {"names": ("nutpie",)}
 curve_model = jo.Curve(EXPONENTIAL, latent(1).start["beta"], population="gaussian")
 mixed = partial(d.uneven, population="exponential")
 standard_loop = {"nutpie, in a loop": sampled("nutpie", PLAIN, d.standard, (20, 1000))}
@@ -201,7 +205,7 @@ GROUPS = {
             "plain model, N = 100,000, p = 50",
             100,
             ours(wide(50), (10**5,), model=plain_model()),
-            bayesian(peers.plain(50), wide(50), 10**4, 10**5, **NUTPIE),
+            bayesian(peers.plain(slopes(50)), wide(50), 10**4, 10**5, **NUTPIE),
         ),
         job(
             "plain model, N = 10 million",
@@ -304,12 +308,12 @@ GROUPS = {
         ),
     ],
     "sweep": [
-        job("no errors, N = 10, p = 1", 2, ours(wide(1), (10,)), bayesian(peers.plain(1), wide(1), 10)),
+        job("no errors, N = 10, p = 1", 2, ours(wide(1), (10,)), bayesian(peers.plain(slopes(1)), wide(1), 10)),
         job(
             "no errors, N = 3,000, p = 100",
             2,
             ours(wide(100), (3000,)),
-            bayesian(peers.plain(100), wide(100), 3000, **NUTPIE),
+            bayesian(peers.plain(slopes(100)), wide(100), 3000, **NUTPIE),
         ),
         job("per-row errors, N = 25", 2, ours(d.uneven, (25,)), bayesian(LINE, d.uneven, 25)),
         job("per-row errors, N = 3,000", 2, ours(d.uneven, (3000,)), bayesian(LINE, d.uneven, 3000)),

@@ -37,7 +37,10 @@ def _log_cdf(xp, score):
     return pymc.logcdf(pymc.Normal.dist(), score)
 
 
-def plain(p):
+def plain(beta):
+    """Started at the true slopes: from a random start, chains can stick on the wrong side of a vertical plane."""
+    p = len(beta)
+
     def log_likelihood(xp, v, data):
         distance = (data["y"] - data["x"] @ v["beta"] - v["intercept"]) / xp.sqrt(1 + v["beta"] @ v["beta"])
         return _normal(xp, distance, v["sigma"] ** 2)
@@ -47,7 +50,7 @@ def plain(p):
         "intercept": ("Normal", (0, 1), ()),
         "sigma": ("Exponential", (0.5,), ()),
     }
-    return Posterior(priors, log_likelihood)
+    return Posterior(priors, log_likelihood, start={"beta": np.array(beta, float)})
 
 
 def measured(p=1, components=1, limits=False, outliers=False):
@@ -56,7 +59,7 @@ def measured(p=1, components=1, limits=False, outliers=False):
     def one_gaussian(xp, v, data, k, scatter):
         x, sx = (data[name].reshape((-1, p)) for name in ("x", "x_err"))
         root = [
-            [v["mixing"][i * (i - 1) // 2 + j] if j < i else v["sd"][k, i] * (i == j) for j in range(p)]
+            [v["mixing"][i * (i - 1) // 2 + j] if j < i else v["sd"][k, i] * float(i == j) for j in range(p)]
             for i in range(p)
         ]
         root.append([sum(v["beta"][i] * root[i][j] for i in range(j, p)) for j in range(p)])

@@ -24,7 +24,7 @@ from benchmarks.jobs import GROUPS, arrays, d, simulate
 
 LOAD = "import numpy as np; data = dict(np.load('{folder}/data.npz'))\n"
 FIT = "import jaxortho as jo; from jaxortho._examples import plain_model\n{}jo.fit(**data, model=plain_model())"
-PEER = "from benchmarks import peers; peers.{}(peers.plain(3), data)(data, 0)"
+PEER = "from benchmarks import peers; peers.{}(peers.plain([2, -5, 1]), data)(data, 0)"
 
 
 def megabytes(field):

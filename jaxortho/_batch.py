@@ -134,9 +134,9 @@ class Batch:
         if self.engine.accelerated:
             room = min(2**29 // numbers, 2**17)
             return min(1 << max(room.bit_length() - 1, 0), max(1 << (count - 1).bit_length(), 256))
-        room = min(2**21 // numbers, max(count // CORES, 8), 64 if isinstance(self.rule, NUTS) else 512)
+        room = min(2**21 // numbers, max(count // CORES, 8), 64 if isinstance(self.rule, NUTS) else 2048)
         room = min(room, 256) if isinstance(self.rule, Laplace) else room
-        return next(size for size in (512, 256, 64, 8, 1) if size <= max(room, 1)) * len(self.engine.devices)
+        return next(size for size in (2048, 256, 64, 8, 1) if size <= max(room, 1)) * len(self.engine.devices)
 
     def tasks(self) -> Iterator[tuple[Array, int]]:
         """Each chunk's members and nominal size. A size of 0 is one member, too long to share a chunk."""

@@ -26,6 +26,10 @@ class Bent(Form):
     function: UserFunction
 
     @property
+    def elementary(self) -> bool:
+        return self.function.elementary
+
+    @property
     def movable(self) -> list[int]:
         return [*self.noisy, *range(self.p, self.p + self.q)]
 
@@ -53,6 +57,12 @@ class Bent(Form):
             # The middle of the data is taken to lie in the model's domain.
             refuge = [jnp.where(rows.var[column] > 0, -rows.z[column], 0.0) for column in self.movable]
             shift, stuck = project(self.constraint(values, rows, frame), error_matrix(rows, self.movable), refuge)
+        return self._foot_at(rows, shift, stuck)
+
+    def nearer(self, values: Values, rows: Rows, frame: Frame, foot: Foot) -> Foot:
+        return self._foot_at(rows, self.tangent(values, rows, frame, foot).nearest(), foot.stuck)
+
+    def _foot_at(self, rows: Rows, shift: Vector, stuck: Array) -> Foot:
         return Foot(jnp.stack(self.shifted(rows._replace(z=jnp.zeros_like(rows.z)), shift)), stuck)
 
     def tangent(self, values: Values, rows: Rows, frame: Frame, foot: Foot) -> Tangent:
@@ -216,6 +226,10 @@ class Free(Form):
     """The user's own log-likelihood. Its frame is the identity."""
 
     function: UserFunction
+
+    @property
+    def scaled(self) -> bool:
+        return False
 
     @property
     def hidden(self) -> tuple[str, ...]:

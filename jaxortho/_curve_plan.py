@@ -17,7 +17,7 @@ from jaxortho._mode import find_mode
 from jaxortho._models import Custom, Implicit
 from jaxortho._newton import Optimum
 from jaxortho._parameters import Choices, Parameter, build_space
-from jaxortho._point import describe, flag_failures, solve_squares
+from jaxortho._point import describe, flag_failures
 from jaxortho._population import non_normality, population_parameters
 from jaxortho._priors import Normal
 from jaxortho._problem import (
@@ -38,10 +38,10 @@ from jaxortho._problem import (
 from jaxortho._quadrature import ladder
 from jaxortho._rows import Rows
 from jaxortho._rules import MAP, MLE, ODR, Grid, LeastSquares, Rule
+from jaxortho._squares import solve_squares
 from jaxortho._subsample import exact_log_densities
-from jaxortho._survey import Survey
+from jaxortho._survey import SAMPLE_ROWS, Survey
 from jaxortho._table import Table
-from jaxortho._target import positions
 
 MAX_NOISY = 8
 # How far the quadrature may move the log posterior between its draws.
@@ -121,7 +121,9 @@ def stated_needs_nodes(request: Request) -> bool:
 
 def _as_given(starts: dict[str, Array]) -> list[Parameter]:
     # A hair off the start: at a whole exponent, x**b is defined for negative x but has no derivative in b.
-    return [Parameter(name, start * (1 + 1e-12), np.where(start == 0, 1.0, abs(start))) for name, start in starts.items()]
+    return [
+        Parameter(name, start * (1 + 1e-12), np.where(start == 0, 1.0, abs(start))) for name, start in starts.items()
+    ]
 
 
 def _problem(
@@ -282,7 +284,7 @@ class _Planner:
         own = self.first.density.space.size
         size = np.sqrt(np.square(self.root).sum(-1, keepdims=True))
         root[:, :own, :own] = np.nan_to_num(self.root / size) / np.sqrt(self.count)[:, None, None]
-        points = positions(0 * root[:, 0], root, np.random.default_rng(0).standard_normal((1, 8, space.size)))
+        points = np.random.default_rng(0).standard_normal((8, space.size)) @ root.mT
         points = np.clip(points, *(end[:, None] for end in space.box(numbers)))
         found: dict[object, Array] = {}
 
@@ -296,10 +298,12 @@ class _Planner:
         pending = ~problem.hopeless & ~problem.exact
         for candidate in candidates:
             error = np.where(pending, np.inf, 0.0)
+            # A rule's gradient is less exact than its value. With many rows, the cheapest one's error shows.
+            eligible = (self.count <= SAMPLE_ROWS) | (candidate is not candidates[0] or len(form.noisy) > 2)
             for reference in references:
-                if (error > QUADRATURE_TOLERANCE).any():
+                if (eligible & (error > QUADRATURE_TOLERANCE)).any():
                     own_error = np.std(log_density(candidate) - log_density(reference), axis=1)
-                    error = np.where(error > QUADRATURE_TOLERANCE, np.fmin(error, own_error), error)
+                    error = np.where(eligible & (error > QUADRATURE_TOLERANCE), np.fmin(error, own_error), error)
             settled = error <= QUADRATURE_TOLERANCE
             if candidate is candidates[-1]:
                 flag(

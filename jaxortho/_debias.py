@@ -14,6 +14,7 @@ from jaxortho._arrays import Array, diagonal, lower_root, matvec, to_host
 from jaxortho._errors import flag
 from jaxortho._form import Constants, Density, places
 from jaxortho._line import Line
+from jaxortho._mode import by_differences
 from jaxortho._point import describe
 from jaxortho._problem import Problem
 from jaxortho._rows import Rows
@@ -31,7 +32,7 @@ def _score(density: Density, position: Array, constants: Constants, rows: Rows) 
 
     gain = variance_of(at_mode | {"sigma": at_mode["sigma"] * 2**0.5}) - variance_of(at_mode)
 
-    def equations(step: Array) -> tuple[Array, tuple[Array, Array]]:
+    def equations(step: Array) -> tuple[Array, Array]:
         values = at_mode | {
             "beta": at_mode["beta"] + step[: form.p] * frame.spread[-1] / frame.spread[:-1],
             "height": at_mode["height"] + step[form.p] * frame.spread[-1],
@@ -44,15 +45,17 @@ def _score(density: Density, position: Array, constants: Constants, rows: Rows) 
         if form.scatter:
             score = jnp.append(score, (rows.weight * gain / variance * (distance**2 / variance - 1)).sum() / 2)
             cov = jax.scipy.linalg.block_diag(cov, (rows.weight * jnp.square(gain / variance)).sum() / 2)
-        return score, (score, cov)
+        return score, cov
 
-    derivative, (score, cov) = jax.jacfwd(equations, has_aux=True)(jnp.zeros(size))
-    return (score, derivative, cov), None
+    (score, cov), (derivative, _) = by_differences(equations, jnp.zeros(size))
+    return (score, derivative.T, cov), None
 
 
 def debias(problem: Problem, centre: Array, root: Array, drawn: Draws) -> Draws:
     density, frame, p = problem.density, problem.constants.frame, problem.density.form.p
-    score, derivative, cov = problem.table.total(_score, density, centre, problem.constants, width=8 * (p + 2))
+    score, derivative, cov = problem.table.total(
+        _score, density, centre, problem.constants, width=4 * density.form.width
+    )
     size = np.sqrt(diagonal(cov))
     inverse = (
         np.linalg.pinv(np.nan_to_num(derivative / size[..., None] / size[:, None])) / size[..., None] / size[:, None]

@@ -206,7 +206,7 @@ def compiled(kernel: Kernel, static: Any, devices: tuple[Any, ...], vectorise: b
             return jax.shard_map(many, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)(*inputs)
 
         return jax.jit(sharded)
-    fuse = not vectorise and getattr(kernel, "loops", False) and static.elementary
+    fuse = not vectorise and fusable(kernel, static)
     return _as_one_loop(many) if fuse and jax.__version_info__ < (0, 12) else jax.jit(many)
 
 
@@ -214,6 +214,10 @@ def loops(kernel: Kernel) -> Kernel:
     """Marks a kernel that spends its time in a long loop of tiny steps."""
     kernel.loops = True  # type: ignore[attr-defined]
     return kernel
+
+
+def fusable(kernel: Kernel, static: Any) -> bool:
+    return getattr(kernel, "loops", False) and static.elementary
 
 
 def _as_one_loop(function: Callable[..., Any]) -> Callable[..., Any]:

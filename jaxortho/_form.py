@@ -57,6 +57,7 @@ class UserFunction:
     scalar_y: bool
     identity: Any  # what compiled code is kept by
     label: str
+    elementary: bool = False  # it is plain arithmetic
 
     def params(self, values: Values) -> Any:
         return {name: values[name] for name in self.names} if self.as_dict else values["beta"]
@@ -81,6 +82,11 @@ class Form:
     def elementary(self) -> bool:
         """Whether the likelihood is known to be plain arithmetic."""
         return False
+
+    @property
+    def scaled(self) -> bool:
+        """Whether a unit step in the position is known to be about what one row could detect."""
+        return True
 
     @property
     def width(self) -> int:
@@ -117,6 +123,10 @@ class Form:
     def foot(self, values: Values, rows: Rows, frame: Frame) -> Any:
         """The nearest point of the surface, measured in each row's errors; it has a field `shift`."""
         raise NotImplementedError
+
+    def nearer(self, values: Values, rows: Rows, frame: Frame, foot: Any) -> Any:
+        """One step from `foot` towards the nearest point, where `residuals` depends on it."""
+        return foot
 
     def residuals(self, values: Values, rows: Rows, frame: Frame, foot: Any) -> tuple[Array, Array]:
         """Signed distances in errors (responses, rows), and each row's squared distance."""

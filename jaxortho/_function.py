@@ -1,7 +1,7 @@
 """Check a user's function by tracing it once, and say what to change if JAX cannot."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -15,6 +15,11 @@ from jaxortho._form import UserFunction
 from jaxortho._models import Curve, Custom, Implicit
 
 _SWAPPED = "Its arguments look swapped: scipy.odr's order is (beta, x), and here it is (x, params)."
+_ARITHMETIC = {
+    *("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "pow", "integer_pow", "square", "sqrt", "rsqrt"),
+    *("exp", "expm1", "log", "log1p", "logistic", "sin", "cos", "tanh", "lt", "le", "gt", "ge", "eq", "ne", "select_n"),
+    *("slice", "squeeze", "broadcast_in_dim", "concatenate", "reduce_sum", "convert_element_type", "jit"),
+}
 
 
 def trace(model: Curve | Custom, layout: Layout, shapes: dict[str, tuple[int, ...]]) -> UserFunction:
@@ -59,8 +64,9 @@ def trace(model: Curve | Custom, layout: Layout, shapes: dict[str, tuple[int, ..
     def call(*arguments: Any) -> Any:
         return run(*jax.tree.leaves(arguments))[0].astype(float)
 
+    plain = all(equation.primitive.name in _ARITHMETIC for jaxpr in _nested(traced) for equation in jaxpr.eqns)
     label = getattr(model.function, "__name__", "<lambda>").replace("<lambda>", "that was given")
-    return UserFunction(call, tuple(shapes), as_dict, layout.scalar_x, layout.scalar_y, identity, label)
+    return UserFunction(call, tuple(shapes), as_dict, layout.scalar_x, layout.scalar_y, identity, label, plain)
 
 
 def _blank(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
@@ -71,14 +77,18 @@ def _jaxpr(function: Callable[..., Any], arguments: list[Any]) -> Any:
     return jax.make_jaxpr(lambda *inputs: jnp.asarray(function(*inputs)))(*arguments)
 
 
-def _constants(traced: Any) -> list[Any]:
-    """The arrays that the function closes over, those of functions that it calls included."""
-    found = list(getattr(traced, "consts", ()))
-    for equation in traced.eqns:
-        found += [own.val for own in equation.invars if np.ndim(getattr(own, "val", 0))]
-        for inner in jax.tree.leaves(equation.params):
-            found += _constants(inner) if hasattr(inner, "eqns") else []
-    return found
+def _nested(traced: Any) -> Iterator[Any]:
+    """The traced function and all that it calls."""
+    yield traced
+    for inner in jax.tree.leaves([equation.params for equation in traced.eqns]):
+        yield from _nested(inner) if hasattr(inner, "eqns") else ()
+
+
+def _constants(traced: Any) -> Iterator[Any]:
+    """The arrays that the function closes over."""
+    for jaxpr in _nested(traced):
+        yield from getattr(jaxpr, "consts", ())
+        yield from (own.val for equation in jaxpr.eqns for own in equation.invars if np.ndim(getattr(own, "val", 0)))
 
 
 def _works(function: Callable[..., Any], arguments: list[Any], outputs: int) -> bool:

@@ -1,5 +1,6 @@
 """The posterior's mode: Optax's L-BFGS on a sample of the rows, then Newton steps on all of them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from jaxortho._rows import Rows
 from jaxortho._table import Table
 
 MAX_EVALUATIONS = 400
+_STEP = 1e-4
 
 
 @loops
@@ -53,18 +55,31 @@ def _descend(density: Density, box: tuple[Array, Array], constants: Constants, r
     return jax.lax.while_loop(unfinished, step, (0, jnp.array(1.0), initial))[2][0]
 
 
-def _expand(density: Density, position: Array, constants: Constants, rows: Rows) -> tuple[Local, None]:
-    def gradient(position: Array) -> tuple[Array, Any]:
-        value, slope = jax.value_and_grad(lambda at: -density.log_density(at, constants, rows))(position)
-        return slope, (value, slope)
+def by_differences(function: Callable[[Array], Any], at: Array) -> tuple[Any, Any]:
+    """A function's value, and its central differences along each coordinate, which must be of unit scale.
 
-    hessian, (value, slope) = jax.jacfwd(gradient, has_aux=True)(position)
+    They are good to about seven digits, and compile in a third of the time of a second derivative.
+    """
+    size = len(at)
+    found = jax.lax.map(function, at + _STEP * np.vstack([np.eye(size), -np.eye(size), np.zeros(size)]))
+    slopes = jax.tree.map(lambda values: (values[:size] - values[size:-1]) / (2 * _STEP), found)
+    return jax.tree.map(lambda values: values[-1], found), slopes
+
+
+@loops
+def _expand(density: Density, position: Array, constants: Constants, rows: Rows) -> tuple[Local, None]:
+    objective = jax.value_and_grad(lambda at: -density.log_density(at, constants, rows))
+    if density.form.scaled:
+        (value, slope), (_, hessian) = by_differences(objective, position)
+    else:
+        along = jax.vmap(lambda direction: jax.jvp(objective, (position,), (direction,)), out_axes=(None, 0))
+        (value, slope), (_, hessian) = along(np.eye(len(position)))
     return Local(value, slope, (hessian + hessian.T) / 2), None
 
 
 def expand(density: Density, position: Array, constants: Constants, table: Table) -> Local:
     """Minus the log density, with two derivatives, in one pass."""
-    return table.total(_expand, density, position, constants, width=density.form.width * density.space.size)
+    return table.total(_expand, density, position, constants, width=4 * density.form.width)
 
 
 def find_mode(problem: Problem, tolerance: float) -> Optimum:

@@ -171,7 +171,9 @@ def sample(rule: NUTS, engine: Engine, density: Density, target: Target, seeds: 
         found["attempts"] = np.full(len(pending), number + 1)
         trouble = _judge(rule, found, stats, attempt is ATTEMPTS[-1])
         result = put(result, pending, Draws(z, target.root, values, stats, trouble, found), count)
-        failed = np.flatnonzero(trouble != "")
+        # Chains that climbed far above the mode have found a flaw in the patch, which no tuning cures.
+        escaped = np.asarray(stats["lp"].max((1, 2)) > 3) & (target.patch is not None)
+        failed = np.flatnonzero((trouble != "") & ~escaped)
         if not len(failed):
             break
         target = take(target, failed)._replace(root=_rewhiten(target.root[failed], z[failed]))

@@ -17,11 +17,12 @@ from jaxortho._locate import Structure, locate
 from jaxortho._mode import find_mode
 from jaxortho._models import Linear
 from jaxortho._newton import Optimum
-from jaxortho._point import describe, flag_failures, least_squares, optimise, solve_squares
+from jaxortho._point import describe, flag_failures, least_squares, optimise
 from jaxortho._problem import Outcome, Problem, Request, groups
 from jaxortho._progress import stage
 from jaxortho._rows import Locator, Rows
 from jaxortho._rules import NUTS, Grid, Laplace, LeastSquares, Sampling
+from jaxortho._squares import solve_squares
 from jaxortho._survey import Survey, survey
 from jaxortho._table import Table
 from jaxortho._target import Draws, Target, whitening
@@ -145,7 +146,8 @@ def _sample(rule: Sampling, problem: Problem, seed: int, numbers: Array) -> Outc
             return _nuts.sample(rule, engine, density, target, own_seeds[members])
         return _laplace.sample(rule, engine, density, target, seed)
 
-    drawn = _subsample.draw(own, own_mode, sampler, rule.exact)
+    passes = 8 * rule.chains * rule.draws if isinstance(rule, NUTS) else rule.draws
+    drawn = _subsample.draw(own, own_mode, sampler, 0 if rule.exact else passes)
     if own.bias:
         drawn = debias(own, own_mode.position, whitening(density, own_mode.local.hessian), drawn)
     drawn = put(None, finite, drawn._replace(z=None), problem.members)

@@ -4,19 +4,17 @@ import jax
 import numpy as np
 import scipy.special
 
-from jaxortho._arrays import Array, inverse_root, put, scaled_eigh, take
+from jaxortho._arrays import Array, inverse_root, scaled_eigh
 from jaxortho._errors import flag
-from jaxortho._form import Constants, Density, Frame, places
+from jaxortho._form import Constants, Density, places
 from jaxortho._line import CHART
 from jaxortho._mode import find_mode
-from jaxortho._newton import Local, Optimum, minimise
+from jaxortho._newton import Optimum
 from jaxortho._parameters import element_names
 from jaxortho._problem import Outcome, Problem
-from jaxortho._progress import stage
-from jaxortho._rows import Rows
 from jaxortho._rules import ODR, LeastSquares
 from jaxortho._space import LOC
-from jaxortho._table import Table
+from jaxortho._squares import approach, solve_squares
 
 
 def _describe(density: Density, position: Array, constants: Constants) -> tuple[Array, Array]:
@@ -28,69 +26,6 @@ def describe(problem: Problem, position: Array) -> tuple[Array, Array]:
     """The parameters' values at `position`, and their Jacobian."""
     engine = problem.table.engine.for_work(problem.members)
     return engine.map(_describe, problem.density, (position, problem.constants), 1)
-
-
-def _squares(density: Density, position: Array, constants: Constants, rows: Rows) -> tuple[Local, None]:
-    """Half the sum of squares. The adjusted points are found row by row, so the cost is linear in N."""
-    form, frame = density.form, constants.frame
-    foot = form.foot(density.values(position, constants), rows, frame)
-
-    def half_sum(position: Array) -> tuple[Array, Array]:
-        residuals, squares = form.residuals(density.values(position, constants), rows, frame, foot)
-        return 0.5 * (rows.weight * squares).sum(), residuals
-
-    def gradient(position: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        (value, residuals), slope = jax.value_and_grad(half_sum, has_aux=True)(position)
-        return (slope, residuals), (value, slope)
-
-    directions = np.eye(len(position))
-    (hessian, jacobian), (value, slope) = jax.vmap(
-        lambda direction: jax.jvp(gradient, (position,), (direction,), has_aux=True)[1:], out_axes=(0, None)
-    )(directions)
-    squares = (jacobian * rows.weight).reshape(len(position), -1) @ jacobian.reshape(len(position), -1).T
-    return Local(value, slope, (hessian + hessian.T) / 2, squares), None
-
-
-def solve_squares(problem: Problem, tolerance: float = 1e-8, start: Array = None) -> Optimum:
-    """`tolerance` is in standard errors."""
-    optimum, form = _levenberg_marquardt(problem, tolerance, start), problem.density.form
-    failed = np.flatnonzero(~optimum.converged)
-    if not (len(failed) and form.noisy and form.q):
-        return optimum
-    # Far from the answer, adjusted points can jump along the curve. Come closer first, with x held still.
-    again = problem.take(failed)
-    shrink = np.where(np.arange(form.p + form.q) < form.p, 1e8, 1.0)[None]
-    still = Frame(0 * shrink, shrink, None).standardise(again.sample)._replace(z=again.sample.z)
-    start = _levenberg_marquardt(again.on_sample(still), 1e-3, None).position
-    second = _levenberg_marquardt(again, tolerance, start)
-    found = np.flatnonzero(second.converged)
-    return put(optimum, failed[found], take(second, found), problem.members) if len(found) else optimum
-
-
-def _levenberg_marquardt(problem: Problem, tolerance: float, start: Array) -> Optimum:
-    """On the sample, then on all rows."""
-    density, constants = problem.density, problem.constants
-    stage("least squares")
-    box = density.space.box(constants.table)
-
-    def run(table: Table, start: Array, tolerance: Array) -> Optimum:
-        def evaluate(position: Array, members: Array) -> Local:
-            everyone = len(members) == problem.members
-            own, rows = (constants, table) if everyone else (take(constants, members), table.take(members))
-            return rows.total(_squares, density, position, own, width=density.space.size)
-
-        def precision(value: Array, members: Array) -> tuple[Array, Array]:
-            count = constants.count[members]
-            unit = 2 * value / count + 1e-26 * count
-            return unit, unit * tolerance[members] ** 2 + 1e-31 * count
-
-        return minimise(evaluate, start, box, precision, iterations=1000)
-
-    start = np.zeros((problem.members, density.space.size)) if start is None else start
-    if (problem.rows > problem.sample.size).any():
-        start = run(Table.of(problem.sample, problem.table.engine), start, np.sqrt(constants.count) * 1e-4).position
-    # The last step is not evaluated. With many rows the curvature hardly changes over a longer one.
-    return run(problem.table, start, np.maximum(tolerance, np.minimum(tolerance * constants.count / 10, 1e-3)))
 
 
 def flag_failures(trouble: Array, density: Density, optimum: Optimum) -> None:
@@ -149,7 +84,7 @@ def _modelled(problem: Problem) -> list[int]:
 
 def least_squares(problem: Problem, rule: LeastSquares) -> Outcome:
     density, constants = problem.density, problem.constants
-    optimum = solve_squares(problem)
+    optimum = solve_squares(problem, start=approach(problem))
     local, unit = optimum.local, constants.extra["unit"]
     convention = rule.stderr if isinstance(rule, ODR) else "scaled"
     chi2 = np.maximum(2 * local.value + (local.gradient * optimum.step).sum(1), 0.0)

@@ -80,7 +80,7 @@ def project(constraint: Constraint, errors: Matrix, refuge: Vector) -> tuple[lis
         )
 
     def unfinished(carry: Any) -> Array:
-        return (carry[0] < MAX_STEPS) & (carry[-1].max() > 1e-19)
+        return (carry[0] < MAX_STEPS) & (carry[-1].max() > 1e-17)
 
     ones = jnp.ones_like(refuge[0])
     start = (0, list(refuge), [-entry for entry in refuge], ones, ones)

@@ -94,6 +94,10 @@ class Space:
     def kinds(self) -> np.ndarray:
         return self.per_position(lambda slot, index: slot.kinds[index])
 
+    @cached_property
+    def sampled_entries(self) -> np.ndarray:
+        return self.per_position(lambda slot, _: not slot.follows)
+
     def decode(self, position: Array, table: Array) -> tuple[Values, Array]:
         values: Values = {}
         log_jacobian: Array = 0.0

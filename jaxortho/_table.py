@@ -3,14 +3,14 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxortho._arrays import Array, namespace, next_power_of_two, take, to_host
 from jaxortho._dataset import Dataset
-from jaxortho._engine import Engine, Kernel
+from jaxortho._engine import Engine, Kernel, fusable, loops
 from jaxortho._errors import require
 from jaxortho._rows import Locator, Rows, blocks, concatenate, padded, pick
 
@@ -76,7 +76,7 @@ class Table:
         """
         engine, shards = self.engine, len(self.engine.devices)
         budget = 2**26 if engine.accelerated else 2**14
-        tiled = (kernel, static, max(budget // next_power_of_two(width), 64))
+        tiled = _Tiled(kernel, static, max(budget // next_power_of_two(width), 64))
 
         def run(rows: Rows) -> tuple[Rows, Any, Any]:
             if rows.size != self.block_rows or rows.weight.shape[-1] == 1:
@@ -116,7 +116,18 @@ def from_all_hosts(summary: Any) -> list[Any]:
     return [pickle.loads(np.asarray(own[:size]).tobytes()) for own, size in zip(everyone, sizes)]
 
 
-def _in_tiles(static: tuple[Kernel, Any, int], *arguments: Any) -> tuple[Any, Any]:
+class _Tiled(NamedTuple):
+    kernel: Kernel
+    static: Any
+    tile: int
+
+    @property
+    def elementary(self) -> bool:
+        return fusable(self.kernel, self.static)
+
+
+@loops
+def _in_tiles(static: _Tiled, *arguments: Any) -> tuple[Any, Any]:
     """Run a kernel on a few rows at a time, which bounds its memory and keeps it in cache."""
     (kernel, inner, tile), (*others, rows) = static, arguments
     if rows.size <= tile or rows.size % tile:

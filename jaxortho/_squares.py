@@ -1,0 +1,135 @@
+"""Least squares of the distances to a surface, at a cost that is linear in the rows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxortho._arrays import Array, put, take
+from jaxortho._engine import loops
+from jaxortho._form import Constants, Density, Frame
+from jaxortho._linalg import UNROLLED, Factor
+from jaxortho._newton import Local, Optimum, minimise
+from jaxortho._problem import Problem
+from jaxortho._progress import stage
+from jaxortho._projection import Foot
+from jaxortho._rows import Rows
+from jaxortho._table import Table
+
+_FEW_PARAMETERS = 8
+
+
+def _products(vectors: Array, weight: Array) -> Array:
+    """The weighted inner products of the vectors along the first axis."""
+    flat, weighted = (array.reshape(len(vectors), -1) for array in (vectors, vectors * weight))
+    if len(vectors) > _FEW_PARAMETERS + 1:
+        return weighted @ flat.T
+    upper = {(i, j): (weighted[i] * flat[j]).sum() for j in range(len(flat)) for i in range(j + 1)}
+    return jnp.array([[upper[min(i, j), max(i, j)] for j in range(len(flat))] for i in range(len(flat))])
+
+
+@loops
+def _approach(density: Density, box: tuple[Array, Array], constants: Constants, rows: Rows) -> Array:
+    """Gauss-Newton steps in the parameters and the adjusted points at once. The start, if they do not settle."""
+    form, frame, start = density.form, constants.frame, jnp.zeros(density.space.size)
+
+    def step(carry: Any) -> Any:
+        count, position, foot, _ = carry
+        foot = form.nearer(density.values(position, constants), rows, frame, foot)
+
+        def residuals(at: Array) -> Array:
+            return form.residuals(density.values(at, constants), rows, frame, foot)[0]
+
+        value, along = jax.linearize(residuals, position)
+        products = _products(jnp.stack([*map(along, np.eye(len(start))), value]), rows.weight)
+        move = jnp.stack(Factor([list(row) for row in products[:-1, :-1]]).solve(list(products[-1, :-1])))
+        remaining = (move * products[-1, :-1]).sum() / products[-1, -1] * constants.count
+        return count + 1, jnp.clip(position - move / jnp.maximum(abs(move).max(), 1.0), *box), foot, remaining
+
+    initial = 0, start, Foot(jnp.zeros_like(rows.z), jnp.zeros(rows.size, bool)), jnp.array(1.0)
+    _, position, _, remaining = jax.lax.while_loop(lambda carry: (carry[0] < 30) & (carry[-1] > 1e-16), step, initial)
+    return jnp.where(remaining < 0.01, position, start)
+
+
+def approach(problem: Problem) -> Array:
+    """A start so close that one pass mostly ends the search. Its steps are cheap, but have no safeguard."""
+    density, sample = problem.density, problem.sample
+    equal_errors = sample.size < 32  # the rows stand for moments, and the closed-form start is exact
+    if equal_errors or density.space.size > _FEW_PARAMETERS or density.form.q > 1:
+        return None
+    engine, box = (
+        problem.table.engine.for_work(problem.members * sample.size),
+        density.space.box(problem.constants.table),
+    )
+    return engine.map(_approach, density, (box, problem.constants, sample), sample.size)
+
+
+@loops
+def _squares(density: Density, position: Array, constants: Constants, rows: Rows) -> tuple[Local, None]:
+    """Half the sum of squares. The adjusted points are found row by row, so the cost is linear in N."""
+    form, frame = density.form, constants.frame
+    foot = form.foot(density.values(position, constants), rows, frame)
+
+    def half_sum(position: Array) -> tuple[Array, Array]:
+        residuals, squares = form.residuals(density.values(position, constants), rows, frame, foot)
+        return 0.5 * (rows.weight * squares).sum(), residuals
+
+    def gradient(position: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        (value, residuals), slope = jax.value_and_grad(half_sum, has_aux=True)(position)
+        return (slope, residuals), (value, slope)
+
+    directions = np.eye(len(position))
+    (hessian, jacobian), (value, slope) = jax.vmap(
+        lambda direction: jax.jvp(gradient, (position,), (direction,), has_aux=True)[1:], out_axes=(0, None)
+    )(directions)
+    squares = _products(jacobian, rows.weight)
+    return Local(value, slope, (hessian + hessian.T) / 2, squares), None
+
+
+def _wide_squares(*arguments: Any) -> tuple[Local, None]:
+    """Not run as one loop, which cannot hold a large matrix product."""
+    return _squares(*arguments)
+
+
+def solve_squares(problem: Problem, tolerance: float = 1e-7, start: Array = None) -> Optimum:
+    """`tolerance` is in standard errors."""
+    optimum, form = _levenberg_marquardt(problem, tolerance, start), problem.density.form
+    failed = np.flatnonzero(~optimum.converged)
+    if not (len(failed) and form.noisy and form.q):
+        return optimum
+    # Far from the answer, adjusted points can jump along the curve. Come closer first, with x held still.
+    again = problem.take(failed)
+    shrink = np.where(np.arange(form.p + form.q) < form.p, 1e8, 1.0)[None]
+    still = Frame(0 * shrink, shrink, None).standardise(again.sample)._replace(z=again.sample.z)
+    start = _levenberg_marquardt(again.on_sample(still), 1e-3, None).position
+    second = _levenberg_marquardt(again, tolerance, start)
+    found = np.flatnonzero(second.converged)
+    return put(optimum, failed[found], take(second, found), problem.members) if len(found) else optimum
+
+
+def _levenberg_marquardt(problem: Problem, tolerance: float, start: Array) -> Optimum:
+    """On the sample, then on all rows."""
+    density, constants = problem.density, problem.constants
+    stage("least squares")
+    kernel = _squares if max(density.space.size, density.form.p + 1) <= UNROLLED else _wide_squares
+    box = density.space.box(constants.table)
+
+    def run(table: Table, start: Array, tolerance: Array) -> Optimum:
+        def evaluate(position: Array, members: Array) -> Local:
+            everyone = len(members) == problem.members
+            own, rows = (constants, table) if everyone else (take(constants, members), table.take(members))
+            return rows.total(kernel, density, position, own, width=density.space.size)
+
+        def precision(value: Array, members: Array) -> tuple[Array, Array]:
+            count = constants.count[members]
+            unit = 2 * value / count + 1e-26 * count
+            return unit, unit * tolerance[members] ** 2 + 1e-31 * count
+
+        return minimise(evaluate, start, box, precision, iterations=1000)
+
+    start = np.zeros((problem.members, density.space.size)) if start is None else start
+    if (problem.rows > problem.sample.size).any():
+        start = run(Table.of(problem.sample, problem.table.engine), start, np.sqrt(constants.count) * 1e-4).position
+    # The last step is not evaluated. With many rows the curvature hardly changes over a longer one.
+    return run(problem.table, start, np.maximum(tolerance, np.minimum(tolerance * constants.count / 10, 1e-3)))
