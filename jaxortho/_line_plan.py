@@ -11,6 +11,7 @@ from jaxortho._line import Line
 from jaxortho._line_start import (
     Cloud,
     best_plane,
+    bias_from_computed_bars,
     cloud_of,
     collinear,
     inlier_weights,
@@ -146,6 +147,8 @@ class _Planner:
         parameters = self.parameters(plane, cloud, clean, weight)
         space, numbers = build_space(parameters, self.choices, rule)
         trouble, hopeless = self.identify(cloud, clean)
+        if not (reduced or isinstance(rule, LeastSquares) or self.request.data.sd_functions):
+            self.flag_computed_bars(trouble, plane, next(own.start for own in parameters if own.name == "sigma"))
         rounding = 4 * np.finfo(float).eps * (abs(plane[:, :-1]) * (abs(frame.centre) / frame.spread + 4)).sum(1)
         unscaled = form.scatter == "errors" or not self.survey.high.var.any()
         perfect = self.misfit(plane, cloud) <= rounding
@@ -256,7 +259,10 @@ class _Planner:
         normal = (plane[:, :-1] * metric)[:, columns] / length[:, None]
         in_surface = np.linalg.svd(normal[:, None])[2][:, 1:].mT
         _, extent, axes = np.linalg.svd(cloud.root[:, :, columns] / metric[:, None, columns] @ in_surface)
-        self.extra["basis"] = np.concatenate([in_surface @ axes.mT, normal[..., None]], -1)
+        axes = in_surface @ axes.mT
+        # An axis has either sign. Settle it, so that the draws do not depend on rounding.
+        axes *= np.where(np.sqrt(np.arange(2, len(columns) + 2)) @ axes < 0, -1.0, 1.0)[:, None]
+        self.extra["basis"] = np.concatenate([axes, normal[..., None]], -1)
         distance = (misfit / length)[:, None]
         reach = 10 * np.sqrt(np.square(1 / metric[:, columns]).sum(1, keepdims=True))
         tilt = plane[:, exact] / length[:, None]
@@ -266,6 +272,20 @@ class _Planner:
             Parameter("tilt", tilt, distance + 0 * tilt, (Normal, 0.0, tilt_reach)),
             Parameter("offset", -plane[:, -1] / length, distance[:, 0], (Normal, 0.0, reach)),
         ]
+
+    def flag_computed_bars(self, trouble: Array, plane: Array, sigma: Array) -> None:
+        rows, scale = self.sample, np.square(sigma)[:, None, None]
+        if self.form.scatter == "errors":
+            rows, scale = rows._replace(var=rows.var * scale), 0.0
+        bias = bias_from_computed_bars(rows, plane[:, :-1], scale * np.square(self.frame.metric)[..., None])
+        flag(
+            trouble,
+            bias > 1,
+            lambda m: (
+                f"Error bars that were computed from the measured values bias this fit by about {bias[m]:.0f} "
+                "standard errors. Pass the rule itself, such as y_err=lambda v: 0.05 * v."
+            ),
+        )
 
     def identify(self, cloud: Cloud, clean: Cloud) -> tuple[Array, Array]:
         """What the data cannot determine, and whether that rules out any answer."""

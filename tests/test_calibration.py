@@ -52,6 +52,15 @@ def test_bars_that_follow_the_values_leave_no_bias():
     assert "bias" in jo.fit(**data, rule=jo.Laplace(), model=jo.Linear(population="gaussian")).status
 
 
+def test_bars_computed_from_measured_values_are_flagged_and_functions_cure_them():
+    rng = np.random.default_rng(0)
+    true = rng.uniform(1, 10, 1000)
+    x, y = rng.normal(true, 0.1), rng.normal(2 * true, 0.3 * true)
+    assert "computed from the measured values" in jo.fit(x, y, x_err=0.1, y_err=0.15 * y).status
+    cured = jo.fit(x, y, x_err=0.1, y_err=lambda v: 0.15 * v)
+    assert cured.ok and abs(cured.estimate["beta"] - 2) < 3 * cured.stderr["beta"]
+
+
 @pytest.mark.parametrize("design", ["uneven", "isotropic"])
 def test_predictions_hold_new_rows(design):
     """One new row for each of many small fits, so that the parameters' doubt counts too."""

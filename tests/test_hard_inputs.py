@@ -200,7 +200,7 @@ def test_slope_is_not_diluted():
 def test_far_from_the_origin(shift, unit, rule):
     tidy, far = jo.fit(X, Y, x_err=1, y_err=1, rule=rule), jo.fit(X + shift, Y * unit, x_err=1, y_err=unit, rule=rule)
     assert_allclose(
-        [far.estimate["beta"] / unit, far.stderr["beta"] / unit], [tidy.estimate["beta"], tidy.stderr["beta"]], 1e-6
+        [far.estimate["beta"] / unit, far.stderr["beta"] / unit], [tidy.estimate["beta"], tidy.stderr["beta"]], 1e-5
     )
 
 

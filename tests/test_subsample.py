@@ -22,19 +22,22 @@ def stressed(kind):
 
 
 @pytest.mark.parametrize("kind", ["sorted", "heavy tails", "no scatter", "few rows matter"])
-def test_matches_all_rows(kind):
+@pytest.mark.parametrize("patch", ["cubic", "quadratic"])
+def test_matches_all_rows(kind, patch, monkeypatch):
+    if patch == "quadratic":  # as for rows too many for a cubic
+        monkeypatch.setattr(_subsample, "cubic_points", lambda _: np.inf)
     quick, exact = (jo.fit(stressed(kind), model=MODEL, rule=jo.NUTS(exact=exact)) for exact in (False, True))
     assert quick.diagnostics["subsample_error"] < 0.02 and exact.diagnostics["subsample_rows"] == 0
-    assert quick.diagnostics["subsample_rows"] or kind != "sorted"
+    assert quick.diagnostics["subsample_rows"] or (patch == "quadratic" and kind != "sorted")
     assert errors_between(flat_draws(quick), flat_draws(exact)) < LIMIT
 
 
 def test_a_wrong_patch_is_caught(monkeypatch):
-    patched = _subsample._patched
+    fitted_cubic = _subsample.fitted_cubic
 
     def wrong(*arguments):
-        target = patched(*arguments)
-        return target._replace(patch=target.patch._replace(gradient=0.9 * target.patch.gradient))
+        patch, expected = fitted_cubic(*arguments)
+        return patch._replace(coefficients=0.9 * patch.coefficients), expected
 
-    monkeypatch.setattr(_subsample, "_patched", wrong)
+    monkeypatch.setattr(_subsample, "fitted_cubic", wrong)
     assert jo.fit(stressed("sorted"), model=MODEL).diagnostics["subsample_rows"] == 0

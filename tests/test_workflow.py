@@ -72,7 +72,9 @@ def test_distances_are_orthogonal():
 def test_normality():
     found = jo.normality(jo.fit(X, Y))
     assert found.passed and found.p_values.shape == (100,)
-    heavy = jo.normality(jo.fit(X, Y + 3 * np.random.default_rng(0).standard_t(3, len(Y))))
+    heavy = jo.normality(
+        jo.fit(*(column + 0.5 * np.random.default_rng(0).standard_t(3, column.shape) for column in (X, Y)))
+    )
     assert not heavy.passed and "outliers=True" in heavy.verdict
 
 
