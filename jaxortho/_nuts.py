@@ -104,7 +104,8 @@ def _run(engine: Engine, sampler: _Sampler, target: Target, seeds: Array, attemp
     if not engine.batch and not engine.vectorise:
         seeds = seeds.T  # each chain is a task of its own
     size = target.root.shape[2]
-    carried, records = np.zeros((*seeds.shape, 2 * size + 6)), None
+    carried = np.zeros((*seeds.shape, 2 * size + 6))
+    records: Array = None
     work = target.rows.size * sampler.density.form.width * seeds.shape[1]
     total, first = attempt.warmup + attempt.thinning * sampler.draws, 0
     length = max(2**21 * (64 if engine.accelerated else 1) // (work * attempt.thinning**2), 1)

@@ -219,8 +219,11 @@ class Lottery:
         threshold = priority[:, size, None] if rows.size > size else 0.0
         size = min(size, rows.size)
         winners = pick(rows, np.where(priority[:, :size] > 0, np.arange(size), 0))
-        weight = winners.weight * np.where(priority[:, :size] > 0, np.maximum(threshold / importance[:, :size], 1), 0)
-        return winners._replace(weight=weight * (count / weight.sum(-1))[:, None])
+        weight, stands_for = winners.weight * (priority[:, :size] > 0), threshold / importance[:, :size]
+        # Rows that were certain keep their exact weight. The others share out the rest.
+        certain, drawn = np.where(stands_for > 1, 0.0, weight), np.where(stands_for > 1, weight * stands_for, 0.0)
+        rest = (count - certain.sum(-1)) / np.maximum(drawn.sum(-1), 1e-300)
+        return winners._replace(weight=certain + drawn * rest[:, None])
 
 
 def _best(rows: Rows, importance: Array, priority: Array, size: int) -> tuple[Rows, Array, Array]:

@@ -28,7 +28,9 @@ def test_matches_all_rows(kind, patch, monkeypatch):
         monkeypatch.setattr(_subsample, "cubic_points", lambda _: np.inf)
     quick, exact = (jo.fit(stressed(kind), model=MODEL, rule=jo.NUTS(exact=exact)) for exact in (False, True))
     assert quick.diagnostics["subsample_error"] < 0.02 and exact.diagnostics["subsample_rows"] == 0
-    assert quick.diagnostics["subsample_rows"] or (patch == "quadratic" and kind != "sorted")
+    assert (
+        quick.diagnostics["subsample_rows"] or kind == "few rows matter" or (patch, kind) == ("quadratic", "no scatter")
+    )
     assert errors_between(flat_draws(quick), flat_draws(exact)) < LIMIT
 
 
