@@ -34,10 +34,7 @@ STUDIES = {
         ("x exponential", partial(d.isotropic, beta=(2, -1), population="exponential"), 1000, 1000),
         ("x in two clumps", partial(d.isotropic, beta=(2, -1), population="two clumps"), 1000, 1000),
     ],
-    "errors": [
-        *((name, design, 1000, 500) for name, design in LINES.items()),
-        ("errors U(0.1, 1)", d.uneven, 15, 500),
-    ],
+    "errors": [*((name, design, 1000, 500) for name, design in LINES.items()), ("errors U(0.1, 1)", d.uneven, 15, 500)],
     "large": [
         (name, design, rows, sets) for rows, sets in ((10**4, 300), (10**5, 200)) for name, design in LINES.items()
     ],
@@ -100,10 +97,7 @@ def study(name, options):
             ok.append(fits.ok)
             peer += [odrpack_held(data, truth, label)] if name == "curves" else []
         shares = [percent(np.concatenate(found).mean(0)) for found in (covered, ok, peer) if found]
-        print(
-            f"| {label} | {rows:,} | {sets} | {' | '.join(shares)} | {time.perf_counter() - began:.0f} |",
-            flush=True,
-        )
+        print(f"| {label} | {rows:,} | {sets} | {' | '.join(shares)} | {time.perf_counter() - began:.0f} |", flush=True)
 
 
 def random_design(rng, rows, p, pattern):

@@ -84,11 +84,7 @@ def plane(rng, shape, p):
 
 # Each curve: its function, its true parameters, and the centre, spread and error of x, then the error of y.
 CURVES = {
-    "exponential": (
-        lambda x, b, xp=jnp: b[0] * xp.exp(b[1] * x) + b[2],
-        (1.0, 0.8, 0.0),
-        (0.46, 1.0, 0.25, 0.3),
-    ),
+    "exponential": (lambda x, b, xp=jnp: b[0] * xp.exp(b[1] * x) + b[2], (1.0, 0.8, 0.0), (0.46, 1.0, 0.25, 0.3)),
     "parabola": (lambda x, b, xp=jnp: b[0] * (x - b[1]) ** 2 + b[2], (1.0, 0.2, 0.5), (0.0, 1.0, 0.25, 0.3)),
     "power law": (lambda x, b, xp=jnp: b[0] * x ** b[1], (0.3, 1.7), (8.0, 1.0, 0.3, 0.5)),
     "saturation": (lambda x, b, xp=jnp: b[0] * x / (b[1] + x), (10.0, 3.0), (8.0, 1.0, 0.3, 0.1)),

@@ -30,10 +30,7 @@ def _single_job(x: Any, y: Any, model: Model, rule: Rule, seed: int, device: Any
     request = Request(as_dataset(x, y, options), model, rule)
     refuse_unusable_options(request)
     kept = getattr(rule, "chains", 1) * getattr(rule, "draws", 0) * (request.data.layout.p + 8)
-    require(
-        kept <= MAX_KEPT_NUMBERS,
-        f"These draws would be {kept:.1e} numbers; the limit is {MAX_KEPT_NUMBERS:.0e}.",
-    )
+    require(kept <= MAX_KEPT_NUMBERS, f"These draws would be {kept:.1e} numbers; the limit is {MAX_KEPT_NUMBERS:.0e}.")
     return Job(request._replace(starts=starts_of(model)), Engine.on(device), int(seed), np.zeros(1, int))
 
 

@@ -20,12 +20,7 @@ from jaxortho._space import Values
 
 
 def to_arviz(
-    fit: Fit,
-    *,
-    log_likelihood: bool = False,
-    data: Dataset | None = None,
-    rows: Any = None,
-    draws: int | None = None,
+    fit: Fit, *, log_likelihood: bool = False, data: Dataset | None = None, rows: Any = None, draws: int | None = None
 ) -> Any:
     """The posterior and the sampler's statistics, as an `InferenceData` (ArviZ 0.x) or a `DataTree` (1.x).
 
@@ -94,10 +89,7 @@ def _pointwise(selection: Selection, draws: Array) -> Array:
         return rows.weight * (0.5 * len(form.noisy) * math.log(2 * math.pi) - of_x)
 
     def of_block(block: Rows) -> Array:
-        block, pieces = (
-            fitted.frame.standardise(block),
-            np.array_split(np.arange(block.size), -(-block.size // 128)),
-        )
+        block, pieces = (fitted.frame.standardise(block), np.array_split(np.arange(block.size), -(-block.size // 128)))
         return np.concatenate([of_few(pick(block, piece[None])) for piece in pieces], -1)
 
     return selection.collect(of_block) + (0.0 if integrated else selection.for_draws(_joint, draws))

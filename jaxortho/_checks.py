@@ -152,8 +152,7 @@ def prior_predictive(
     with numerics():
         selection = Selection(fit, data, rows, min(5000, DEFAULT_PAIRS // draws // len(centre) ** 2 + 1))
         require(
-            draws * len(selection.index) <= MAX_PAIRS // 10,
-            f"draws x rows is past the limit of {MAX_PAIRS // 10:.0e}.",
+            draws * len(selection.index) <= MAX_PAIRS // 10, f"draws x rows is past the limit of {MAX_PAIRS // 10:.0e}."
         )
         parameters = _from_priors(fitted, draws, seed)
 

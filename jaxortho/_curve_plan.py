@@ -74,10 +74,7 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
     layout, count = data.layout, survey.moments.count
     function = trace(model, layout, {name: start.shape[1:] for name, start in starts.items()})
     if isinstance(model, Custom):
-        yield (
-            np.arange(len(count)),
-            _custom(request, Free(p=layout.p, q=layout.q, function=function), survey, table),
-        )
+        yield (np.arange(len(count)), _custom(request, Free(p=layout.p, q=layout.q, function=function), survey, table))
         return
     frame = frame_for(request, survey)
     sample, noisy = frame.standardise(survey.sample), noisy_predictors(request, survey, frame)
@@ -212,9 +209,7 @@ class _Planner:
 
         sample = weigh(self.sample)
         problem = self.squares_problem(
-            self.choices,
-            standardised(table, sample, lambda rows: weigh(self.frame.standardise(rows))),
-            sample,
+            self.choices, standardised(table, sample, lambda rows: weigh(self.frame.standardise(rows))), sample
         )
         problem.constants.extra["unit"] = unit
         return problem

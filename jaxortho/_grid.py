@@ -28,10 +28,7 @@ def _evaluate(density: Density, points: Array, constants: Constants, rows: Rows)
 def _axes(request: Request, problem: Problem) -> list[int]:
     """For each entry of the position, which of the grid's axes gives its values."""
     assert isinstance(request.rule, Grid)
-    choices, given = (
-        Choices(None, request.data.layout.names[: request.data.layout.p]),
-        list(request.rule.values),
-    )
+    choices, given = (Choices(None, request.data.layout.names[: request.data.layout.p]), list(request.rule.values))
 
     def spellings(slot: Array, index: int) -> str:
         own = [key for key, place in choices.keys(slot.name, slot.shape).items() if place == index and key in given]
@@ -39,10 +36,7 @@ def _axes(request: Request, problem: Problem) -> list[int]:
         return (*own, *whole, element_names(slot.name, slot.shape)[index])[0]
 
     names = problem.density.space.per_position(spellings).tolist()
-    lacking, unknown = (
-        [name for name in names if name not in given],
-        [name for name in given if name not in names],
-    )
+    lacking, unknown = ([name for name in names if name not in given], [name for name in given if name not in names])
     require(not lacking, f"Grid needs values for every free parameter. Give values for {lacking}, or fix them.")
     require(not unknown, f"Grid has values for {unknown}, which are not among the free parameters, {names}.")
     return [given.index(name) for name in names]
@@ -67,11 +61,7 @@ def solve(request: Request, problem: Problem, seed: int) -> Outcome:
         allowed = ((own >= low[:, None]) & (own <= high[:, None])).all(-1) & ~np.isnan(found)
         log_density[:, start : start + step] = np.where(allowed, found, -np.inf)[:, : size - start]
     probability, trouble = scipy.special.softmax(log_density, 1), problem.trouble.copy()
-    flag(
-        trouble,
-        np.isnan(probability[:, 0]),
-        "The posterior is 0 at every point of the grid. Choose other values.",
-    )
+    flag(trouble, np.isnan(probability[:, 0]), "The posterior is 0 at every point of the grid. Choose other values.")
     z = points(resample(probability, DRAWS, np.random.default_rng(seed)))[:, None]
     identity = Target(constants, problem.sample, np.zeros((1, len(order))), np.eye(len(order))[None], None, None)
     values = values_at(problem.table.engine, density, identity, z)

@@ -57,10 +57,7 @@ class Line(Form):
                 normal = jnp.stack([entries[column] for column in range(self.p + 1)])
             normal = normal / jnp.where(metric > 0, metric, 1.0)
             per_unit = spread[-1] / normal[-1]
-            values = values | {
-                "beta": -normal[:-1] / spread[:-1] * per_unit,
-                "height": values["offset"] * per_unit,
-            }
+            values = values | {"beta": -normal[:-1] / spread[:-1] * per_unit, "height": values["offset"] * per_unit}
         at_centre = centre[-1] - jnp.sum(values["beta"] * centre[:-1])
         if "height" in values:
             return values | {"intercept": values["height"] + at_centre}

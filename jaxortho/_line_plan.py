@@ -103,10 +103,7 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
         if suspect[first] and isinstance(rule, Sampling) and not choices.mentions("beta", "intercept", "sigma"):
             bias = "correct" if stated is None else "check" if follow[members].any() else None
         own = (survey, frame, sample) if len(members) == len(count) else take((survey, frame, sample), members)
-        yield (
-            members,
-            _Planner(request, form, choices, *own).problem(table.take(members), reduced[first], bias),
-        )
+        yield (members, _Planner(request, form, choices, *own).problem(table.take(members), reduced[first], bias))
 
 
 class _Planner:
@@ -190,10 +187,7 @@ class _Planner:
             known = known + 2 * normal[:, i, None] * normal[:, j, None] * entry
         misfit = np.maximum(self.misfit(plane, clean), 1e-15)
         if isinstance(rule, LeastSquares):
-            return [
-                *self.slopes_and_height(plane, cloud, misfit),
-                least_squares_sigma(form.scatter, len(plane)),
-            ]
+            return [*self.slopes_and_height(plane, cloud, misfit), least_squares_sigma(form.scatter, len(plane))]
         if form.scatter != "errors":
             misfit = np.maximum(misfit, np.sqrt(np.einsum("bi,bij,bj->b", normal, clean.noise, normal)))
         gain = np.square(normal * frame.metric).sum(1, keepdims=True)
@@ -245,10 +239,7 @@ class _Planner:
         if bounded or not np.isnan(self.intercept) or isinstance(self.request.rule, Grid):
             start = height + frame.centre[:, -1] - (beta * frame.centre[:, :-1]).sum(1)
             far = 10 * reach * y_spread * (1 + abs(frame.centre / frame.spread)[:, :-1].sum(1))
-            return [
-                slopes,
-                Parameter("intercept", start, misfit * y_spread, (Normal, frame.centre[:, -1], far)),
-            ]
+            return [slopes, Parameter("intercept", start, misfit * y_spread, (Normal, frame.centre[:, -1], far))]
         height_prior = (Normal, 0.0, 10 * reach * y_spread)
         return [slopes, Parameter("height", height, misfit * y_spread, height_prior, known_as="intercept")]
 
@@ -294,11 +285,7 @@ class _Planner:
         free = np.isnan(self.beta)
 
         def unidentified(where: Array, cause: str) -> None:
-            flag(
-                trouble,
-                where.any(1),
-                lambda m: f"Not identified: {', '.join(self.slopes[where[m]])}. {cause}",
-            )
+            flag(trouble, where.any(1), lambda m: f"Not identified: {', '.join(self.slopes[where[m]])}. {cause}")
 
         tied = collinear(cloud, free if form.noisy else free & ~informed)
         unidentified(tied, "These predictors are combinations of one another. Leave one out, or fix its slope.")

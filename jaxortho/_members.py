@@ -81,10 +81,7 @@ def members_of(xs: Any, ys: Any, by: Any, options: dict[str, Any]) -> Members:
     check_options(options)
     if by is not None:
         return _grouped(as_dataset(xs, ys, options), by, options.get("table"))
-    require(
-        not isinstance(xs, Dataset),
-        "A Dataset is one data set. Pass a list of them, or group its rows with by=.",
-    )
+    require(not isinstance(xs, Dataset), "A Dataset is one data set. Pass a list of them, or group its rows with by=.")
     require("table" not in options, "With a table, say which column tells the data sets apart: by=...")
     if isinstance(xs, list | tuple) or isinstance(ys, list | tuple):
         return _listed({"x": xs, "y": ys, **options})
@@ -100,10 +97,7 @@ def _listed(arguments: dict[str, Any]) -> Members:
     corr = arguments.get("corr")
     values = [*arguments.values(), *(corr.values() if isinstance(corr, dict) else ())]
     lengths = sorted({len(value) for value in values if per_member(value)} - {1}) or [1]
-    require(
-        len(lengths) == 1,
-        f"The arguments hold different numbers of data sets: {lengths}. Length 1 means shared.",
-    )
+    require(len(lengths) == 1, f"The arguments hold different numbers of data sets: {lengths}. Length 1 means shared.")
 
     def own(value: Any, index: int) -> Any:
         if isinstance(value, dict):
@@ -135,8 +129,7 @@ def _grouped(data: Dataset, by: Any, table: Any) -> Members:
     column = Columns(table).column(by, "by") if isinstance(by, str) else by
     labels = np.asarray(column)
     require(
-        labels.shape == (data.size,),
-        f"by has shape {labels.shape}; it needs one key for each row, ({data.size},).",
+        labels.shape == (data.size,), f"by has shape {labels.shape}; it needs one key for each row, ({data.size},)."
     )
     absent = np.ma.getmaskarray(column) if np.ma.isMaskedArray(column) else np.zeros(data.size, bool)
     if labels.dtype.kind == "O":

@@ -75,13 +75,7 @@ def _advance(sampler: _Sampler, plan: Array, target: Target, seeds: Array, carri
             state, info = kernel(own_key, state, log_density, step, jnp.ones(size), sampler.doublings)
             tuned = tune(tuning, plan[4] - info.acceptance_rate)
             tuning = jax.tree.map(lambda new, old: jnp.where(warm, new, old), tuned, tuning)
-            stats = (
-                state.logdensity,
-                info.energy,
-                info.acceptance_rate,
-                info.is_divergent,
-                info.num_integration_steps,
-            )
+            stats = (state.logdensity, info.energy, info.acceptance_rate, info.is_divergent, info.num_integration_steps)
             record = jnp.concatenate([state.position, jnp.array([*stats, step])])
             # Warm-up and thinned-out draws land in a spare last row.
             kept = ~warm & ((index - warmup) % thinning == 0)
@@ -130,11 +124,7 @@ def _judge(rule: NUTS, found: dict[str, Array], stats: dict[str, Array], final: 
     flag(trouble, ~(rhat < 1 + noise), lambda m: f"The chains disagree (R-hat {rhat[m]:.3f}). {advice}")
     flag(trouble, ~(ess > min(400, total / 10)), lambda m: f"Only {ess[m]:.0f} draws are effective. {advice}")
     diverged = found["divergences"]
-    flag(
-        trouble,
-        diverged > (total / 1000 if final else 0),
-        lambda m: f"{diverged[m]} draws diverged. {advice}",
-    )
+    flag(trouble, diverged > (total / 1000 if final else 0), lambda m: f"{diverged[m]} draws diverged. {advice}")
     if not final:
         flag(trouble, np.asarray(stats["acceptance_rate"].mean(2).min(1)) < 0.5, "Too few steps were accepted.")
     return trouble

@@ -143,10 +143,7 @@ def _slot(parameter: Parameter, choices: Choices, rule: Rule) -> tuple[Slot, Arr
     name, shape = parameter.known_as or parameter.name, parameter.start.shape[1:]
     members = len(parameter.start)
     table = np.zeros((members, 7, math.prod(shape)))
-    table[:, LOC], table[:, SCALE] = (
-        parameter.start.reshape(members, -1),
-        parameter.scale.reshape(members, -1),
-    )
+    table[:, LOC], table[:, SCALE] = (parameter.start.reshape(members, -1), parameter.scale.reshape(members, -1))
     default, *numbers = parameter.prior
     if not (isinstance(rule, Sampling | Grid | MAP) or parameter.follows):
         default, numbers = None, []

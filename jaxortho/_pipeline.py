@@ -167,9 +167,7 @@ def _without_fitting(rule: Any, problem: Problem) -> Outcome:
     if isinstance(rule, Sampling | Grid):
         shape = (getattr(rule, "chains", 1), getattr(rule, "draws", _grid.DRAWS))
         return Outcome(
-            np.broadcast_to(values[:, None, None], (count, *shape, values.shape[1])),
-            problem.trouble,
-            diagnostics,
+            np.broadcast_to(values[:, None, None], (count, *shape, values.shape[1])), problem.trouble, diagnostics
         )
     return Outcome(
         values, problem.trouble, diagnostics, 0 * values[:, None] * values[..., None], np.full(count, np.inf)

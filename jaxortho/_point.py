@@ -52,11 +52,7 @@ def flag_failures(trouble: Array, density: Density, optimum: Optimum) -> None:
         )
 
     flag(trouble, flat.any(1), unidentified)
-    flag(
-        trouble,
-        ~optimum.converged,
-        "The search for the optimum did not converge. Try another start, or bounds.",
-    )
+    flag(trouble, ~optimum.converged, "The search for the optimum did not converge. Try another start, or bounds.")
     saddle = (eigenvalues[:, 0] < -1e-6) & ~optimum.at_bound.any(1)
     flag(trouble, saddle, "The search ended on a saddle, not an optimum. Try another start.")
 

@@ -82,10 +82,7 @@ class Selection:
         if data is None:
             raise DataError("This needs the rows, which were not saved. Pass data=jo.dataset(...).")
         require(isinstance(data, Dataset), "data must be a Dataset: jo.dataset(x, y, ...).")
-        require(
-            data.layout.p == fit.layout.p and data.layout.q == fit.layout.q,
-            "data has other columns than the fit.",
-        )
+        require(data.layout.p == fit.layout.p and data.layout.q == fit.layout.q, "data has other columns than the fit.")
         self.data = data
         size = sum(chunk.size for chunk in data.chunks()) if data.chunks else data.size
         if rows is None or isinstance(rows, int | np.integer):

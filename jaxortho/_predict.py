@@ -13,15 +13,7 @@ from jaxortho._engine import Engine, numerics
 from jaxortho._errors import require, require_choice
 from jaxortho._fit import Fit, Fitted
 from jaxortho._line import Line
-from jaxortho._posterior import (
-    DEFAULT_PAIRS,
-    MAX_PAIRS,
-    by_name,
-    central,
-    parameter_draws,
-    surface_at,
-    surface_of,
-)
+from jaxortho._posterior import DEFAULT_PAIRS, MAX_PAIRS, by_name, central, parameter_draws, surface_at, surface_of
 from jaxortho._predictive import (
     GivenX,
     matrix_root,
@@ -123,8 +115,7 @@ def _new_rows(values: Any, errors: Any, names: tuple[str, ...], table: Any, argu
 def _draw_count(draws: int | None, rows: int) -> int:
     draws = int(np.clip(DEFAULT_PAIRS // 2 // rows, 20, 1000)) if draws is None else draws
     require(
-        draws * rows <= MAX_PAIRS // 4,
-        f"draws x rows is past the limit of {MAX_PAIRS // 4:.1e}. Predict in pieces.",
+        draws * rows <= MAX_PAIRS // 4, f"draws x rows is past the limit of {MAX_PAIRS // 4:.1e}. Predict in pieces."
     )
     return draws
 
@@ -184,10 +175,7 @@ def predict(
     form, (centre, spread, _), p = fitted.form, fitted.frame, fit.layout.p
     with numerics():
         rows = _new_rows(x, x_err, fit.layout.names[:p], table, "x")
-        require(
-            not rows.var[0, list(form.exact)].any(),
-            "x_err is given for a predictor that the fit took as exact.",
-        )
+        require(not rows.var[0, list(form.exact)].any(), "x_err is given for a predictor that the fit took as exact.")
         points, given_y = (rows.z[0].T - centre[:p]) / spread[:p], None
         parameters = parameter_draws(fit, _draw_count(draws, rows.size), seed)
         if y_err is not None:

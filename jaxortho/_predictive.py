@@ -63,10 +63,7 @@ def population_of(fitted: Fitted, draws: Array) -> Population:
             by_name(fitted, draws).get("x_trend", np.zeros((len(draws), size, 0))) * spread[exact] / spread[noisy, None]
         )
         return Population(
-            found[..., 0],
-            found[..., 1 : size + 1],
-            trend,
-            found[..., size + 1 :].reshape(*found.shape[:3], size, size),
+            found[..., 0], found[..., 1 : size + 1], trend, found[..., size + 1 :].reshape(*found.shape[:3], size, size)
         )
     noise = with_scatter(fitted, draws, fitted.errors.mean((0, 1))[None, None])[:, 0]
     true, mean = fitted.cov - noise, np.zeros((len(draws), form.p + form.q))

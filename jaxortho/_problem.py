@@ -71,22 +71,14 @@ def refuse_unusable_options(request: Request) -> None:
     data, model, rule, _ = request
     name = type(rule).__name__
     require(
-        isinstance(model, Model),
-        f"model must be Linear(), Curve(...), Implicit(...) or Custom(...), not {model!r}.",
+        isinstance(model, Model), f"model must be Linear(), Curve(...), Implicit(...) or Custom(...), not {model!r}."
     )
     require(isinstance(rule, Rule), f"rule must be a rule such as NUTS() or ODR(), not {rule!r}.")
-    require(
-        not (model.priors and isinstance(rule, LeastSquares | MLE)),
-        f"{name} takes no priors. Use MAP or NUTS.",
-    )
+    require(not (model.priors and isinstance(rule, LeastSquares | MLE)), f"{name} takes no priors. Use MAP or NUTS.")
     if isinstance(model, Custom):
+        require(not isinstance(rule, LeastSquares), f"{name} needs a surface, which a Custom model lacks. Use MLE.")
         require(
-            not isinstance(rule, LeastSquares),
-            f"{name} needs a surface, which a Custom model lacks. Use MLE.",
-        )
-        require(
-            not data.has_errors and data.y_limit is None,
-            "Custom takes no errors or limits. Pass them as columns of x.",
+            not data.has_errors and data.y_limit is None, "Custom takes no errors or limits. Pass them as columns of x."
         )
         return
     if isinstance(model, Implicit):

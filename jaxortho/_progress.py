@@ -26,13 +26,7 @@ def progress_bar(progress: bool | str, members: int | None = None) -> Iterator[N
     delay = DELAY_SECONDS if progress == "auto" else 0.0
     style = None if members else "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
     with tqdm(
-        desc="fitting",
-        total=members or 1.0,
-        delay=delay,
-        leave=False,
-        miniters=0,
-        unit="fit",
-        bar_format=style,
+        desc="fitting", total=members or 1.0, delay=delay, leave=False, miniters=0, unit="fit", bar_format=style
     ) as bar:
         token = _current.set((bar, bool(members)))
         try:

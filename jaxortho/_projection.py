@@ -71,13 +71,7 @@ def project(constraint: Constraint, errors: Matrix, refuge: Vector) -> tuple[lis
         relaxed = jnp.where((secant > 0) & (count > 0), jnp.clip(secant, 0.01, 4.0), 1.0)
         valid = jnp.isfinite(remaining)
         anchor, direction = jax.tree.map(lambda a, b: jnp.where(valid, a, b), (shift, onward), (anchor, direction))
-        return (
-            count + 1,
-            anchor,
-            direction,
-            jnp.where(valid, relaxed, length / 2),
-            jnp.where(valid, remaining, 1.0),
-        )
+        return (count + 1, anchor, direction, jnp.where(valid, relaxed, length / 2), jnp.where(valid, remaining, 1.0))
 
     def unfinished(carry: Any) -> Array:
         return (carry[0] < MAX_STEPS) & (carry[-1].max() > 1e-17)

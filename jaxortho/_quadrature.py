@@ -75,10 +75,7 @@ def _gauss_newton(residuals: Callable[[Vector], list[Array]], shift: Vector) -> 
 
 
 def nodes(
-    rule: Quadrature,
-    from_x: Callable[[Vector], list[Array]],
-    from_y: Callable[[Vector], list[Array]],
-    zero: Vector,
+    rule: Quadrature, from_x: Callable[[Vector], list[Array]], from_y: Callable[[Vector], list[Array]], zero: Vector
 ) -> tuple[list[Array], Array, Array]:
     """Shifts of x with leading axes (nodes, searches), and their weights as a determinant and a logarithm.
 

@@ -159,8 +159,8 @@ def _notes(fit: Any) -> list[tuple[str, str]]:
         method += f" Chi-square {found['chi2']:.5g} on {found['dof']:g} degrees of freedom:"
         method += f" MSWD {found['mswd']:.4g}, p = {found['p_value']:.3g}."
     if found.get("subsample_rows"):
-        method += f" Sampled on {found['subsample_rows']:,} rows;"
-        method += f" against all rows the log density is off by {found['subsample_error']:.1g}."
+        method += f" All rows count, through a patched subsample of {found['subsample_rows']:,}"
+        method += f" whose log density is off by {found['subsample_error']:.1g}."
     notes = [("Rule", method)]
     if fit.fitted:
         notes.insert(0, ("Assumed", " ".join(assumptions(fit))))

@@ -37,7 +37,7 @@ _PLAIN = [
     (r"\\sim", "~"),
     (r"\\propto", "is proportional to"),
     (r"\\ldots", "..."),
-    (r"\\,", " "),
+    (r"\\,| +", " "),
     (r"[\\$]", ""),
 ]
 
@@ -98,10 +98,7 @@ class Spec:
 
 def spec(fit: Fit) -> Spec:
     """State the model family, the assumptions, the training set, the priors and the rule, each apart."""
-    require(
-        isinstance(fit, Fit) and fit.fitted,
-        "spec takes one whole Fit. For a member of a batch, pass fits[i].",
-    )
+    require(isinstance(fit, Fit) and fit.fitted, "spec takes one whole Fit. For a member of a batch, pass fits[i].")
     priors = [Statement(r"@ $\sim$ @", pair) for pair in priors_in_words(fit)]
     return Spec(
         {
@@ -141,15 +138,13 @@ def _family(fit: Any) -> list[Statement]:
         return [
             *lines,
             Statement(
-                rf"$L : {row} \to \mathbb{{R}}$ is a row's likelihood: the exponential of the function @.",
-                given,
+                rf"$L : {row} \to \mathbb{{R}}$ is a row's likelihood: the exponential of the function @.", given
             ),
         ]
     if isinstance(model, Implicit):
         lines.append(
             Statement(
-                rf"$g : {x} \to \mathbb{{R}}$ is the function @ at $\theta$. The surface is where $g(x) = 0$.",
-                given,
+                rf"$g : {x} \to \mathbb{{R}}$ is the function @ at $\theta$. The surface is where $g(x) = 0$.", given
             )
         )
     elif isinstance(model, Linear):
@@ -158,8 +153,7 @@ def _family(fit: Any) -> list[Statement]:
     else:
         lines.append(
             Statement(
-                rf"$m : {x} \to {y}$ gives the best guess for $y$ at a true $x$: the function @ at $\theta$.",
-                given,
+                rf"$m : {x} \to {y}$ gives the best guess for $y$ at a true $x$: the function @ at $\theta$.", given
             )
         )
     row, matrix = "(x, y)" if q else "x", _real(p + q, p + q)
@@ -250,8 +244,7 @@ def _rule(fit: Any) -> list[Statement]:
         axes = [f"{name} ({len(axis)} from {axis.min():g} to {axis.max():g})" for name, axis in rule.values.items()]
         lines.append(
             Statement(
-                "The product is divided by its sum over every combination of the values of @.",
-                (", ".join(axes),),
+                "The product is divided by its sum over every combination of the values of @.", (", ".join(axes),)
             )
         )
     if getattr(fit.fitted.form, "integrated", None):

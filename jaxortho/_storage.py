@@ -66,10 +66,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return value
     if _RECORDS.get(type(value).__name__) is type(value):
         fields = _fields(value) | ({"identity": None} if isinstance(value, UserFunction) else {})
-        return {
-            "record": type(value).__name__,
-            "fields": {name: _encode(own, arrays) for name, own in fields.items()},
-        }
+        return {"record": type(value).__name__, "fields": {name: _encode(own, arrays) for name, own in fields.items()}}
     if isinstance(value, Mapping):
         pairs = [[_encode(key, arrays), _encode(own, arrays)] for key, own in value.items()]
         return {"frozen" if isinstance(value, Frozen) else "dict": pairs}
@@ -95,10 +92,7 @@ def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if not isinstance(node, dict):
         return node
     if "record" in node:
-        kind, fields = (
-            _RECORDS[node["record"]],
-            {name: _decode(own, arrays) for name, own in node["fields"].items()},
-        )
+        kind, fields = (_RECORDS[node["record"]], {name: _decode(own, arrays) for name, own in node["fields"].items()})
         return kind(fields.pop("function"), **fields) if kind in (Curve, Implicit, Custom) else kind(**fields)
     ((tag, content),) = node.items()
     readers: dict[str, Callable[[], Any]] = {
@@ -164,8 +158,7 @@ def load(path: str | os.PathLike[str], function: Callable[..., Any] | None = Non
                 manifest = json.loads(arrays["manifest"].tobytes())
                 require(manifest["format"] == "jaxortho", "another program wrote it")
                 require(
-                    manifest["version"] <= FORMAT_VERSION,
-                    f"its format, {manifest['version']}, needs a newer jaxortho",
+                    manifest["version"] <= FORMAT_VERSION, f"its format, {manifest['version']}, needs a newer jaxortho"
                 )
                 content = _decode(manifest["content"], arrays)
             fit, probe = content["fit"], content["probe"]

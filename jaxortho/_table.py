@@ -231,8 +231,4 @@ def _best(rows: Rows, importance: Array, priority: Array, size: int) -> tuple[Ro
         return rows, importance, priority
     xp = namespace(priority)
     index = (np.argpartition(priority, -size, -1) if xp is np else xp.argsort(priority, -1))[:, -size:]
-    return (
-        pick(rows, index),
-        xp.take_along_axis(importance, index, -1),
-        xp.take_along_axis(priority, index, -1),
-    )
+    return (pick(rows, index), xp.take_along_axis(importance, index, -1), xp.take_along_axis(priority, index, -1))

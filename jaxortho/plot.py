@@ -128,27 +128,14 @@ def fit(
         for side, marker, name in ((-1, "v", "upper limits"), (1, "^", "lower limits")):
             if (own := np.flatnonzero(limit == side)[:_MOST_MARKERS]).size:
                 artists[name] = ax.scatter(
-                    x[own],
-                    y[own],
-                    s=22,
-                    marker=marker,
-                    facecolors="none",
-                    edgecolors=_POINTS,
-                    label=name,
-                    zorder=3,
+                    x[own], y[own], s=22, marker=marker, facecolors="none", edgecolors=_POINTS, label=name, zorder=3
                 )
         if result.model.outliers:
             own = np.flatnonzero(_checks.true_points(result, data=data, rows=index).outlier_probability > 0.5)[
                 :_MOST_MARKERS
             ]
             artists["outliers"] = ax.scatter(
-                x[own],
-                y[own],
-                s=60,
-                facecolors="none",
-                edgecolors=_ALERT,
-                label="probable outliers",
-                zorder=4,
+                x[own], y[own], s=60, facecolors="none", edgecolors=_ALERT, label="probable outliers", zorder=4
             )
         artists |= _surface(ax, result, z, x, level, response) if q else _contours(ax, result, z)
     _label(ax, f"fitted {names[column]}, from {p} predictors" if edge_on else names[0], names[column])
@@ -164,8 +151,7 @@ def _surface(ax: Any, result: Fit, z: Array, along: Array, level: float, respons
         # The path through the cloud along which the fitted value changes.
         usable = np.isfinite(along)
         x = np.polynomial.polynomial.polyval(
-            grid - grid.mean(),
-            np.polynomial.polynomial.polyfit(along[usable] - grid.mean(), z[usable, :p], 1),
+            grid - grid.mean(), np.polynomial.polynomial.polyfit(along[usable] - grid.mean(), z[usable, :p], 1)
         ).T
         grid = _fitted_y(result, x)[0, :, response]
     found = predict(result, x, x_is="exact")
@@ -173,8 +159,12 @@ def _surface(ax: Any, result: Fit, z: Array, along: Array, level: float, respons
     def own(array: Array) -> Array:
         return array.reshape(len(grid), -1)[:, response]
 
-    shade = {"color": _FIT, "linewidth": 0, "zorder": 2}
-    return {
+    shade, artists = {"color": _FIT, "linewidth": 0, "zorder": 2}, {}
+    if p > 1 and surface_of(result, "plot.fit").form.noisy:
+        # Seen edge-on, all the noise in x runs across the page, and the cloud looks flatter than the surface.
+        guess = own(predict(result, x, draws=100).estimate)
+        (artists["guess"],) = ax.plot(grid, guess, "--", color=_ALERT, label="best guess at a measured x", zorder=5)
+    return artists | {
         "line": ax.plot(grid, own(found.estimate), color=_FIT, label="fit", zorder=5)[0],
         "band": ax.fill_between(
             grid, *map(own, found.band(level)), alpha=0.4, label=f"{level:.0%} band of the fit", **shade
@@ -192,10 +182,7 @@ def _contours(ax: Any, result: Fit, z: Array) -> dict[str, Any]:
     draws = _fitted_y(result, points, parameter_draws(result, 30)).reshape(-1, 128, 128)
     band = [ax.contour(*mesh, g, [0], colors=_FIT, alpha=0.15, linewidths=0.7) for g in draws]
     ax.plot([], [], color=_FIT, label="fit, and 30 draws")
-    return {
-        "line": ax.contour(*mesh, _fitted_y(result, points).reshape(128, 128), [0], colors=_FIT),
-        "band": band,
-    }
+    return {"line": ax.contour(*mesh, _fitted_y(result, points).reshape(128, 128), [0], colors=_FIT), "band": band}
 
 
 def residuals(result: Fit, ax: Any = None, *, data: Dataset | None = None, rows: Any = None) -> Drawn:
@@ -212,10 +199,7 @@ def residuals(result: Fit, ax: Any = None, *, data: Dataset | None = None, rows:
         fitted = _fitted_y(result, z[:, :p])[0, :, 0]
     true_y = np.reshape(_checks.true_points(result, data=data, rows=index).y, (len(z), -1))[:, 0]  # type: ignore[arg-type]
     orthogonal = np.median(_checks.distances(result, data=data, rows=index, draws=10).raw, 0)
-    artists = {
-        "vertical": _cloud(ax[0], fitted, z[:, p] - fitted),
-        "orthogonal": _cloud(ax[1], true_y, orthogonal),
-    }
+    artists = {"vertical": _cloud(ax[0], fitted, z[:, p] - fitted), "orthogonal": _cloud(ax[1], true_y, orthogonal)}
     _label(ax[0], f"fitted {name} at the measured x", "vertical residual")
     _label(ax[1], f"estimated true {name}", "orthogonal distance")
     for own in ax:
@@ -279,13 +263,7 @@ def normality(result: Fit, ax: Any = None, *, data: Dataset | None = None, rows:
 
 
 def prior_predictive(
-    result: Fit,
-    ax: Any = None,
-    *,
-    data: Dataset | None = None,
-    rows: Any = None,
-    draws: int = 100,
-    seed: int = 0,
+    result: Fit, ax: Any = None, *, data: Dataset | None = None, rows: Any = None, draws: int = 100, seed: int = 0
 ) -> Drawn:
     """The distribution of (the first) y under each draw from the priors, against the observed one."""
     found, ax = _checks.prior_predictive(result, data=data, rows=rows, draws=draws, seed=seed), _axes(ax)
@@ -298,8 +276,7 @@ def prior_predictive(
     # Weak priors reach very far. Show their bulk, but never so widely that the data vanish.
     width, (low, high) = np.ptp(observed), np.nanquantile(implied, [0.05, 0.95])
     ax.set_xlim(
-        np.clip(low, observed[0] - 5 * width, observed[0]),
-        np.clip(high, observed[-1], observed[-1] + 5 * width),
+        np.clip(low, observed[0] - 5 * width, observed[0]), np.clip(high, observed[-1], observed[-1] + 5 * width)
     )
     _label(ax, result.layout.names[result.layout.p], "share of rows below")
     ax.legend(fontsize="small")
@@ -318,7 +295,8 @@ def batch(fits: Fits, ax: Any = None, *, parameter: str | None = None, level: fl
     order = np.arange(len(fits)) if few else np.argsort(estimate)
     place = np.unique(np.linspace(0, len(fits) - 1, _MOST_MARKERS).astype(int))
     shown, artists = order[place], {}
-    for name, own, colour in (("ok", fits.ok[shown], _FIT), ("not ok", ~fits.ok[shown], _ALERT)):
+    blank = np.isnan(estimate[shown])
+    for name, own, colour in (("ok", fits.ok[shown], _FIT), ("not ok", ~fits.ok[shown] & ~blank, _ALERT)):
         if own.any():
             artists[f"intervals, {name}"] = ax.vlines(
                 place[own], low[shown][own], high[shown][own], color=colour, alpha=0.7 if few else 0.2
@@ -326,6 +304,9 @@ def batch(fits: Fits, ax: Any = None, *, parameter: str | None = None, level: fl
             (artists[name],) = ax.plot(
                 place[own], estimate[shown][own], ".", color=_POINTS if name == "ok" else colour, label=name
             )
+    if blank.any():
+        along_the_bottom = {"transform": ax.get_xaxis_transform(), "color": _ALERT, "label": "no answer"}
+        (artists["no answer"],) = ax.plot(place[blank], np.full(blank.sum(), 0.02), "x", **along_the_bottom)
     if few:
         ax.set_xticks(place, map(str, fits.keys), rotation=90 * (len(fits) > 12), parse_math=False, usetex=False)
     if not fits.ok.all():
