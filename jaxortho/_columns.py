@@ -67,12 +67,14 @@ def unit_of(value: Any) -> Any:
     return unit if type(unit).__module__.startswith(("astropy", "pint")) else None
 
 
+def _on_accelerator(array: jax.Array) -> bool:
+    return any(device.platform != "cpu" for device in array.devices())
+
+
 def numbers(value: Any, label: str) -> Array:
     """A numeric array with NaN where an entry is missing. Numeric arrays are not copied."""
-    if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
-        on_host = all(device.platform == "cpu" for device in value.devices())
-        if not on_host:
-            return value
+    if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer) and _on_accelerator(value):
+        return value
     mask: Any = getattr(value, "mask", None)
     try:
         array = np.asarray(getattr(value, "magnitude", value))
