@@ -11,7 +11,8 @@ from jaxortho._errors import DataError, FitWarning
 from jaxortho._examples import standard_example
 from jaxortho._fit import Fit
 from jaxortho._models import Curve, Custom, Implicit, Linear
-from jaxortho._predict import Prediction, predict, predict_x
+from jaxortho._predict import predict, predict_x
+from jaxortho._prediction import Prediction
 from jaxortho._priors import Exponential, Flat, HalfNormal, LogNormal, Normal, StudentT, Uniform
 from jaxortho._rules import MAP, MLE, NUTS, ODR, OLS, Grid, Laplace
 from jaxortho._sources import dataset, from_chunks

@@ -13,7 +13,7 @@ from jaxortho._errors import require, require_count
 from jaxortho._fit import Fit
 from jaxortho._form import Form, Frame, unflatten
 from jaxortho._line import Line
-from jaxortho._posterior import DEFAULT_PAIRS, Selection, by_name, fitted_of
+from jaxortho._posterior import DEFAULT_PAIRS, Selection, by_name, fitted_of, require_scatter
 from jaxortho._predictive import GivenX, population_of, with_scatter
 from jaxortho._rows import Rows, covariance_matrices, pick
 from jaxortho._space import Values
@@ -46,6 +46,7 @@ def to_arviz(
         stats = {name: own[:, :draws].astype(kinds.get(name, float)) for name, own in fit.stats.items()}
         groups["sample_stats"] = az.dict_to_dataset(stats)
     if log_likelihood:
+        require_scatter(fit, "A log-likelihood")
         flat = values.reshape(-1, values.shape[-1])
         with numerics():
             selection = Selection(fit, data, rows, max(DEFAULT_PAIRS // len(flat) // fitted.form.width, 1000))

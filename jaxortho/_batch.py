@@ -1,7 +1,8 @@
 """Many data sets: fitted chunk by chunk through the one pipeline, with their summaries kept."""
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from jaxortho._arrays import Array, put, take
 from jaxortho._engine import CORES, Engine, numerics
 from jaxortho._errors import MAX_KEPT_NUMBERS, DataError, flag, no_trouble, require
 from jaxortho._fit import Fit, fit_one
+from jaxortho._function import accepts
 from jaxortho._members import Members
 from jaxortho._models import Linear
 from jaxortho._pipeline import Job, solve
@@ -47,13 +49,15 @@ class Fits(Summary):
     def __iter__(self) -> Iterator[Fit]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, index: int) -> Fit:
-        """The member is fitted again from its data and the seed. Without data, it has only its summary."""
-        index = range(len(self))[index.__index__()]
+    def __getitem__(self, index: int | str) -> Fit:
+        """By position, or by a key that is text. The member is fitted again from its data and the seed."""
+        if isinstance(index, str):
+            index = {str(key): place for place, key in enumerate(self.keys)}[index]
+        index = range(len(self))[operator.index(index)]
         if self.members is not None:
+            starts = starts_of(self.model, len(self), dict(self.catalogue.shapes))
             try:
-                request = Request(self.members.one(index), self.model, self.rule, starts_of(self.model, len(self)))
-                request = request._replace(starts=take(request.starts, [index]))
+                request = Request(self.members.one(index), self.model, self.rule, take(starts, [index]))
                 with numerics():
                     return fit_one(Job(request, Engine.on(None), self.seed, np.array([index])))
             except DataError:
@@ -86,17 +90,33 @@ class Fits(Summary):
         return "\n".join([title, "", aligned(rows), *([""] if failed else []), *failed])
 
 
-def starts_of(model: Any, members: int | None = None) -> dict[str, Array] | None:
-    """A user's start with a leading axis over data sets, which in a batch it may have already."""
+def starts_of(model: Any, members: int = 1, shapes: Mapping[str, Any] | None = None) -> dict[str, Array] | None:
+    """A user's start with a leading axis over data sets. `shapes` are the parameters' own."""
     if isinstance(model, Linear):
         return None
-    least = 1 if hasattr(model.start, "items") else 2
-    starts = {}
-    for name, start in model.starts.items():
-        has_axis = members is not None and start.ndim >= least and len(start) in (1, members)
-        start = start if has_axis else start[None]
-        starts[name] = np.broadcast_to(start, (members or 1, *start.shape[1:]))
-    return starts
+    shapes = shapes or {name: start.shape for name, start in model.starts.items()}
+    return {name: np.broadcast_to(start, (members, *shapes[name])) for name, start in model.starts.items()}
+
+
+def _parameter_shapes(model: Any, members: Members) -> dict[str, Any] | None:
+    """A start may have the batch's axis. A named vector of that length has two readings, which the function settles."""
+    if isinstance(model, Linear):
+        return None
+    whole = {name: start.shape for name, start in model.starts.items()}
+    leading = {name for name, shape in whole.items() if shape[:1] in ((1,), (len(members),))}
+    as_vectors = {name: shape[name in leading and len(shape) > 1 :] for name, shape in whole.items()}
+    by_member = {name: shape[name in leading :] for name, shape in whole.items()}
+    if as_vectors == by_member or not isinstance(model.start, Mapping):
+        return as_vectors
+    if not accepts(model, members.layout, as_vectors):
+        return by_member
+    doubtful = [name for name in whole if whole[name] == (len(members),) != (1,)]
+    require(
+        not (doubtful and accepts(model, members.layout, by_member)),
+        f"start {doubtful} could be a vector, or a number for each data set. Give it the shape (1, {len(members)}) "
+        f"or ({len(members)}, 1).",
+    )
+    return as_vectors
 
 
 class _Part(NamedTuple):
@@ -112,7 +132,7 @@ class Batch:
     def __init__(self, members: Members, model: Any, rule: Any, engine: Engine, seed: int, keep_draws: bool) -> None:
         self.members, self.model, self.rule = members, model, rule
         self.engine, self.seed, self.keep_draws = engine, seed, keep_draws
-        self.starts = starts_of(model, len(members))
+        self.starts = starts_of(model, len(members), _parameter_shapes(model, members))
         self.trouble = np.full(len(members), INTERRUPTED, object)
         self.catalogue: Catalogue | None = None
         self.figures: Any = None
@@ -132,7 +152,7 @@ class Batch:
         """As many data sets as keep the working memory bounded and the cores evenly loaded."""
         numbers = max(rows * len(self.members.layout.names), self.draws * (self.parameters + 2))
         if self.engine.accelerated:
-            room = min(2**29 // numbers, 2**17)
+            room = min(self.engine.memory // 128 // numbers, 2**17)
             return min(1 << max(room.bit_length() - 1, 0), max(1 << (count - 1).bit_length(), 256))
         room = min(2**21 // numbers, max(count // CORES, 8), 64 if isinstance(self.rule, NUTS) else 2048)
         room = min(room, 256) if isinstance(self.rule, Laplace) else room

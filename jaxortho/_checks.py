@@ -22,6 +22,7 @@ from jaxortho._posterior import (
     central,
     locate_rows,
     parameter_draws,
+    require_scatter,
     surface_at,
     surface_of,
 )
@@ -57,6 +58,8 @@ def true_points(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draw
         parameters = central(fitted)[None] if point or count == 1 else parameter_draws(fit, count)
 
         def compute(block: Rows) -> Array:
+            if fit.diagnostics.get("exact") and data is None:
+                return np.pad(block.z[0], ((0, 1), (0, 0)))
             points, outlier = locate_rows(fit, parameters, block)
             return np.concatenate([points[0], outlier])
 
@@ -117,6 +120,7 @@ def normality(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draws:
     import scipy.stats
 
     require(surface_of(fit, "normality").form.q <= 1, "With several responses a distance has no sign to test.")
+    require_scatter(fit, "normality")
     _, standardised, index = distances(fit, data=data, rows=rows, draws=draws)
     usable = np.isfinite(standardised).all(0)
     if fit.model.outliers:

@@ -1,7 +1,7 @@
 """Turn what users hold (tables, series, masked arrays, quantities) into plain numbers."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -59,6 +59,17 @@ def _data_frame(table: Any) -> Any:
 def is_table(value: Any) -> bool:
     fields = getattr(getattr(value, "dtype", None), "names", None)
     return bool(fields) or any(hasattr(type(value), mark) for mark in ("columns", "colnames"))
+
+
+def labelled(value: Any) -> dict[str, Any] | None:
+    """A pandas Series whose index is text, such as one row of a table, as a dict."""
+    named = hasattr(value, "iloc") and value.ndim == 1 and all(isinstance(label, str) for label in value.index)
+    return dict(value.items()) if named else None
+
+
+def misplaced(names: Sequence[Any], expected: Sequence[Any]) -> bool:
+    """Whether one of the expected names stands in another column's place."""
+    return any(name != own and name in expected for name, own in zip(names, expected) if name)
 
 
 def unit_of(value: Any) -> Any:

@@ -1,13 +1,13 @@
 """The data: arguments checked for shape and held, without copying, in one layout."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxortho._arrays import Array
-from jaxortho._columns import Columns, in_unit, is_table, numbers, unit_of
+from jaxortho._columns import Columns, in_unit, is_table, labelled, misplaced, numbers, unit_of
 from jaxortho._errors import MAX_PREDICTORS, DataError, require, require_choice
 
 Pair = tuple[int, int]
@@ -21,6 +21,13 @@ class Layout(NamedTuple):
     scalar_x: bool
     scalar_y: bool
     named: bool
+    units: tuple[str, ...]  # empty where a column has none
+
+    def matches(self, other: "Layout") -> bool:
+        """Whether rows of the two can be taken for one kind."""
+        swapped = self.named and other.named and misplaced(self.names, other.names)
+        converted = any(own and unit and own != unit for own, unit in zip(self.units, other.units))
+        return (self.p, self.q) == (other.p, other.q) and not swapped and not converted
 
     @property
     def q(self) -> int:
@@ -63,6 +70,10 @@ class Dataset:
     @property
     def has_errors(self) -> bool:
         return bool(self.sd or self.sd_functions) or self.cov is not None
+
+    def with_errors(self, errors: dict[int, Any]) -> "Dataset":
+        functions = {column: sd for column, sd in errors.items() if callable(sd)}
+        return replace(self, sd={j: sd for j, sd in errors.items() if j not in functions}, sd_functions=functions)
 
     def with_arrays(self, arrays: list[Array]) -> "Dataset":
         """The same structure around other arrays, given in the order of `arrays`."""
@@ -127,25 +138,27 @@ class Arguments:
             "cov is the whole error covariance: leave out x_err, y_err and corr.",
         )
         names = (*_labels(xs, "x"), *_labels(ys, "y"))
-        layout = Layout(names, p, xs.scalar, ys.scalar, all(xs.names))
+        layout = Layout(
+            names, p, xs.scalar, ys.scalar, all(xs.names), tuple(str(unit or "") for unit in xs.units + ys.units)
+        )
         errors = self.errors(x_err, "x_err", xs, size)
         errors |= {p + column: sd for column, sd in self.errors(y_err, "y_err", ys, size).items()}
         data = Dataset(
             layout,
             (*xs.parts, *ys.parts),
-            sd={column: sd for column, sd in errors.items() if not callable(sd)},
-            sd_functions={column: sd for column, sd in errors.items() if callable(sd)},
             corr=self.correlations(corr, layout, size, set(errors)),
-            cov=None if cov is None else self.covariance(cov, size, p + q),
+            cov=None if cov is None else self.covariance(cov, size, names),
             counts=None if counts is None else self.per_row(counts, "counts", size),
             y_limit=None if y_limit is None else self.per_row(y_limit, "y_limit", size),
             missing=missing,
-        )
+        ).with_errors(errors)
         lengths = sorted({len(array) for array in data.arrays} - {1})
         require(len(lengths) <= 1, f"The leading batch axes differ: {lengths}. Length 1 means shared.")
         return data
 
     def lookup(self, value: Any, argument: str) -> tuple[Any, str]:
+        if self.table and isinstance(value, int) and value in self.table.names:
+            raise DataError(f"{argument}: {value} is both a number and a column's label. Write '{value}' or {value}.0.")
         if not isinstance(value, str):
             return value, argument
         if self.table is None:
@@ -199,9 +212,12 @@ class Arguments:
             return {}
         if is_table(value):
             table = Columns(value)
-            value = [table.column(name, argument) for name in table.names]
-            require(len(value) == width, f"{argument} has {len(value)} columns; it needs {width}.")
-            entries = dict(enumerate(value))
+            require(len(table.names) == width, f"{argument} has {len(table.names)} columns; it needs {width}.")
+            entries = dict(
+                enumerate(table.column(name, argument) for name in _ordered(table.names, values.names, argument))
+            )
+        elif width > 1 and (by_name := labelled(value)) and len(by_name) == width != size:
+            entries = dict(enumerate(by_name[name] for name in _ordered(list(by_name), values.names, argument)))
         elif isinstance(value, Mapping):
             entries = {_column_index(key, values.names, argument): entry for key, entry in value.items()}
         elif isinstance(value, list | tuple) and any(self.is_special(entry) for entry in value):
@@ -250,8 +266,11 @@ class Arguments:
             pairs[first, second] = self.per_row(value, "corr", size)
         return pairs
 
-    def covariance(self, cov: Any, size: int, width: int) -> Array:
-        column, label = self.lookup(cov, "cov")
+    def covariance(self, cov: Any, size: int, names: tuple[str, ...]) -> Array:
+        (column, label), width = self.lookup(cov, "cov"), len(names)
+        if hasattr(column, "iloc") and column.shape == (width, width):
+            order = [list(column.columns).index(name) for name in _ordered(list(column.columns), names, "cov")]
+            column = column.iloc[order, order]
         require(unit_of(column) is None, f"{label} has a unit. Give bare numbers in the columns' own units.")
         array = self.with_batch_axis(numbers(column, label))
         require(
@@ -274,8 +293,22 @@ def _labels(values: _Values, stem: str) -> list[str]:
     return [name or (stem if single else f"{stem}{index + 1}") for index, name in enumerate(values.names)]
 
 
+def _ordered(labels: list[Any], names: Sequence[Any], argument: str) -> list[Any]:
+    """Labels that are the columns' own names go by name, and others by position."""
+    by_text = {str(label): label for label in labels}
+    if set(by_text) == set(names):
+        return [by_text[name] for name in names]
+    require(not misplaced(list(by_text), names), f"{argument} is labelled {labels}, but the columns are {list(names)}.")
+    return labels
+
+
 def _column_index(key: Any, names: Any, argument: str) -> int:
     if isinstance(key, int | np.integer) and -len(names) <= key < len(names):
+        one_reading = str(key) not in names or names[key] == str(key)
+        require(
+            one_reading,
+            f"{argument}: {key} is one column's position and another's label. For the label, write '{key}'.",
+        )
         return int(key) % len(names)
     require(key in names, f"{argument}: {key!r} is not a column. Use a position or one of {list(names)}.")
     return list(names).index(key)

@@ -72,6 +72,11 @@ class Engine:
         return self.devices[0].platform != "cpu"
 
     @property
+    def memory(self) -> int:
+        """Bytes that JAX may use on each accelerator."""
+        return (self.devices[0].memory_stats() or {}).get("bytes_limit", 2**33)
+
+    @property
     def block_rows(self) -> int:
         return 2**23 if self.accelerated else 2**15
 
@@ -132,7 +137,7 @@ class Engine:
         """`map` in order, on all cores, with only a few items alive at a time."""
         alone = isinstance(items, range | list) and len(items) == 1
         stop = getattr(_worker, "stop", None)
-        if alone or stop or self.accelerated or len(self.devices) > 1:
+        if alone or stop or len(self.devices) > 1:
             for item in items:
                 if stop and stop.is_set():
                     raise CancelledError
@@ -141,10 +146,11 @@ class Engine:
             return
         waiting: deque[Future[Any]] = deque()
         stop = threading.Event()
+        ahead = 1 if self.accelerated else CORES + 1  # one item on the device while the host prepares the next
         try:
             for item in items:
                 waiting.append(_pool(os.getpid()).submit(_work, function, item, stop))
-                if len(waiting) > CORES + 1:
+                if len(waiting) > ahead:
                     yield _await(waiting.popleft())
             while waiting:
                 yield _await(waiting.popleft())

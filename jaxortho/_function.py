@@ -22,6 +22,20 @@ _ARITHMETIC = {
 }
 
 
+class _Call:
+    """Runs a function's trace. It pickles as the function itself."""
+
+    def __init__(self, function: Callable[..., Any], blanks: list[Any], traced: Any = None) -> None:
+        self.function, self.blanks, self.traced = function, blanks, traced
+
+    def __call__(self, *arguments: Any) -> Any:
+        self.traced = self.traced or _jaxpr(self.function, self.blanks)
+        return jaxpr_as_fun(self.traced)(*jax.tree.leaves(arguments))[0].astype(float)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Call, (self.function, self.blanks)
+
+
 def trace(model: Curve | Custom, layout: Layout, shapes: dict[str, tuple[int, ...]]) -> UserFunction:
     """The function as it is now. Compiled code is kept by what it computes, not by which object it is.
 
@@ -58,15 +72,32 @@ def trace(model: Curve | Custom, layout: Layout, shapes: dict[str, tuple[int, ..
         hint = _SWAPPED if _works(model.function, arguments[::-1], outputs) else _arguments(arguments, shapes, as_dict)
         wanted = "one real number" if outputs == 1 else f"{outputs} real numbers"
         raise DataError(f"{signature} returned {result.str_short()} for one row; it must return {wanted}. {hint}")
-    run = jaxpr_as_fun(traced)
+    primitives = {equation.primitive.name for jaxpr in _nested(traced) for equation in jaxpr.eqns}
+    if primitives & {"dynamic_slice", "gather"}:
+        _refuse_index_past_the_end(model.function, arguments, f"{signature} reads past the end of x or of start")
     identity = str(traced.jaxpr), tuple(np.asarray(constant).tobytes() for constant in _constants(traced))
-
-    def call(*arguments: Any) -> Any:
-        return run(*jax.tree.leaves(arguments))[0].astype(float)
-
-    plain = all(equation.primitive.name in _ARITHMETIC for jaxpr in _nested(traced) for equation in jaxpr.eqns)
+    call = _Call(model.function, arguments, traced)
+    plain = primitives <= _ARITHMETIC
     label = getattr(model.function, "__name__", "<lambda>").replace("<lambda>", "that was given")
     return UserFunction(call, tuple(shapes), as_dict, layout.scalar_x, layout.scalar_y, identity, label, plain)
+
+
+def accepts(model: Curve | Custom, layout: Layout, shapes: dict[str, tuple[int, ...]]) -> bool:
+    try:
+        trace(model, layout, shapes)
+    except DataError:
+        return False
+    return True
+
+
+def _refuse_index_past_the_end(function: Callable[..., Any], arguments: list[Any], message: str) -> None:
+    """JAX would quietly take the last element. NumPy tells."""
+    try:
+        jax.eval_shape(lambda: function(*jax.tree.map(lambda blank: np.ones(blank.shape), arguments)))
+    except IndexError as error:
+        raise DataError(f"{message}: {error}.") from None
+    except Exception:
+        pass  # the function needs JAX's own arrays
 
 
 def _blank(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:

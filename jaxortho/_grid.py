@@ -17,6 +17,9 @@ from jaxortho._rules import Grid
 from jaxortho._target import Target, resample, values_at
 
 DRAWS = 4000
+_MISSED = (
+    "The grid does not hold the posterior of {!r}, which piles up at its edge or on one value. Widen or refine it."
+)
 
 
 def _evaluate(density: Density, points: Array, constants: Constants, rows: Rows) -> tuple[Array, None]:
@@ -42,6 +45,13 @@ def _axes(request: Request, problem: Problem) -> list[int]:
     return [given.index(name) for name in names]
 
 
+def _misses(values: Array, margin: Array, low: Array, high: Array) -> Array:
+    """A handful of values are hypotheses, of which any may win. More are meant to span the posterior."""
+    best, step = values[margin.argmax(1)], np.ptp(values) / len(values) * 2
+    at_edge = ((best == values.min()) & (best - step > low)) | ((best == values.max()) & (best + step < high))
+    return (at_edge | (margin.max(1) > 0.9)) & (len(values) > 5)
+
+
 def solve(request: Request, problem: Problem, seed: int) -> Outcome:
     assert isinstance(request.rule, Grid)
     density, constants, grid = problem.density, problem.constants, list(request.rule.values.values())
@@ -62,6 +72,10 @@ def solve(request: Request, problem: Problem, seed: int) -> Outcome:
         log_density[:, start : start + step] = np.where(allowed, found, -np.inf)[:, : size - start]
     probability, trouble = scipy.special.softmax(log_density, 1), problem.trouble.copy()
     flag(trouble, np.isnan(probability[:, 0]), "The posterior is 0 at every point of the grid. Choose other values.")
+    for entry, axis in enumerate(order):
+        margin = probability.reshape(-1, *shape).sum(tuple({*range(1, len(shape) + 1)} - {axis + 1}))
+        name = list(request.rule.values)[axis]
+        flag(trouble, _misses(grid[axis], margin, low[:, entry], high[:, entry]), _MISSED.format(name))
     z = points(resample(probability, DRAWS, np.random.default_rng(seed)))[:, None]
     identity = Target(constants, problem.sample, np.zeros((1, len(order))), np.eye(len(order))[None], None, None)
     values = values_at(problem.table.engine, density, identity, z)

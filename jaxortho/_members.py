@@ -115,17 +115,18 @@ def _listed(arguments: dict[str, Any]) -> Members:
     for index, data in enumerate(listed):
         if isinstance(data, Dataset) and not (data.size or data.chunks):
             listed[index] = "There are no rows."
-        elif isinstance(data, Dataset) and (structure(data)[:2], data.has_errors) != (
-            structure(filled[0])[:2],
-            filled[0].has_errors,
-        ):
-            listed[index] = "This data set has other columns than the first, or only one of the two has errors."
+        elif isinstance(data, Dataset) and not data.layout.matches(filled[0].layout):
+            listed[index] = "This data set has other columns or units than the first."
+        elif isinstance(data, Dataset) and data.has_errors != filled[0].has_errors:
+            listed[index] = "Of this data set and the first, only one has errors."
     return Members(np.arange(len(listed)), listed=listed)
 
 
 def _grouped(data: Dataset, by: Any, table: Any) -> Members:
     require(data.chunks is None, "by= needs rows that are held in memory.")
     require(table is not None or not isinstance(by, str), f"by is the name {by!r}, but no table was given.")
+    several = table is not None and isinstance(by, list | tuple) and len(by) != data.size
+    require(not several, "by takes one column. Join several into one key first.")
     column = Columns(table).column(by, "by") if isinstance(by, str) else by
     labels = np.asarray(column)
     require(

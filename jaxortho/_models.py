@@ -92,6 +92,7 @@ class _Parametric(_Options):
         return {name: np.asarray(numbers(value, f"start {name!r}"), float) for name, value in start.items()}
 
 
+@dataclass(frozen=True, eq=False, init=False)
 class Curve(_Parametric, Surface):
     """The surface `y = f(x, params)`, for any JAX function `f` of one row.
 

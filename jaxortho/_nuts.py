@@ -45,9 +45,9 @@ class _Sampler(NamedTuple):
         return self.density.elementary
 
 
-def _longest_step(size: int) -> float:
-    """On a whitened Gaussian, the step with which 3, 7 or 15 leapfrogs just pass half an orbit."""
-    return 1.02 if size <= 10 else 0.5 if size <= 200 else 0.23
+def _half_orbit(size: int) -> tuple[int, float]:
+    """On a whitened Gaussian: doublings, and the step with which their leapfrogs just pass half an orbit."""
+    return (2, 1.02) if size <= 10 else (3, 0.5) if size <= 200 else (4, 0.23)
 
 
 @loops
@@ -55,7 +55,7 @@ def _advance(sampler: _Sampler, plan: Array, target: Target, seeds: Array, carri
     """Iterations `first` to `last` of some chains: their state, and their records (zero elsewhere)."""
     first, last, warmup, thinning = plan[:4].astype(int)
     size = target.root.shape[1]
-    kernel, longest = blackjax.nuts.build_kernel(), _longest_step(size)
+    kernel, longest = blackjax.nuts.build_kernel(), _half_orbit(size)[1]
     start_tuning, tune, _ = dual_averaging(gamma=0.1)
 
     def log_density(z: Array) -> Array:
@@ -149,8 +149,7 @@ def sample(rule: NUTS, engine: Engine, density: Density, target: Target, seeds: 
         if rule.chain_method != "auto":
             own = replace(own, vectorise=rule.chain_method != "parallel")
         # Under vmap every draw waits for the longest trajectory, so the first attempt is kept short.
-        short = own.vectorise and number == 0
-        doublings = (4 if target.root.shape[2] <= 10 else 6) if short else 8
+        doublings = _half_orbit(target.root.shape[2])[0] if own.vectorise and number == 0 else 8
         sampler = _Sampler(density, rule.draws, doublings, own.vectorise)
         streams = np.arange(number * rule.chains, (number + 1) * rule.chains, dtype=np.uint32)
         records = _run(own, sampler, target, seeds[pending, None] + streams * np.uint32(0x9E3779B9), attempt)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxortho._arrays import Array
@@ -109,7 +110,14 @@ def _spread_priors(value: Any, shape: tuple[int, ...], label: str) -> list[Any]:
         return [value] * size if same else [type(value)(*own) for own in zip(*columns)]
     usable = value is None or (hasattr(value, "log_prob") and not isinstance(value, type))
     require(usable, f"{label} must be a prior such as Normal(0, 1), or an object with log_prob.")
-    return [None if value is None else Foreign(value)] * size
+    if value is None:
+        return [None] * size
+    try:
+        found = jax.eval_shape(value.log_prob, jax.ShapeDtypeStruct(shape, np.float64)).shape
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{label}: log_prob failed in JAX on a value of shape {shape}: {error}") from None
+    require(found == shape[: len(found)], f"{label} has shape {found}, but the parameter has {shape}.")
+    return [Foreign(value)] * size
 
 
 def _spread_bounds(value: Any, shape: tuple[int, ...], label: str) -> list[Any]:
@@ -119,8 +127,9 @@ def _spread_bounds(value: Any, shape: tuple[int, ...], label: str) -> list[Any]:
         require(len(value) == math.prod(shape), f"{label} needs one (low, high) for each element.")
         return [_spread_bounds(pair, (), label)[0] for pair in value]
     require(isinstance(value, list | tuple | np.ndarray) and len(value) == 2, f"{label} must be (low, high).")
-    nested = isinstance(value, tuple) and shape == (2,) and all(isinstance(end, tuple) for end in value)
-    require(not nested, f"{label} has two readings. Write [(low, high), (low, high)] or ([lows], [highs]).")
+    if shape == (2,) and all(np.ndim(end) == 1 for end in value):
+        by_end = isinstance(value, tuple) and not any(isinstance(end, tuple) for end in value)
+        require(by_end, f"{label} has two readings. Write [(low, high), (low, high)] or ([lows], [highs]).")
     low, high = (_spread_numbers(end, shape, label) for end in value)
     return [(-np.inf if a is None else a, np.inf if b is None else b) for a, b in zip(low, high)]
 

@@ -72,6 +72,9 @@ def _pose(job: Job, locator: Locator | None) -> list[Posed]:
     found = survey(table, planner.moments_may_suffice(request))
     faults = np.array([""], object) if job.faults is None else job.faults
     planner.check(request, found, faults)
+    if found.low.limit is not None and not request.model.priors:
+        one_sided = found.has_limits & (found.low.limit == found.high.limit)[:, 0]
+        flag(faults, one_sided, "Every row is a limit on the same side, which cannot place the surface. Give priors.")
     if job.faults is None and faults[0]:
         raise DataError(faults[0])
     sound = np.flatnonzero(faults == "")
@@ -119,7 +122,7 @@ def _apply_rule(job: Job, problem: Problem, members: Array) -> Outcome:
     if isinstance(rule, LeastSquares):
         return least_squares(problem, rule)
     if isinstance(rule, Sampling):
-        outcome = _sample(rule, problem, job.seed, job.numbers[members])
+        outcome = _sample(rule, problem, job.engine, job.seed, job.numbers[members])
     else:
         outcome = _grid.solve(job.request, problem, job.seed) if isinstance(rule, Grid) else optimise(problem)
     if problem.quadrature_error is not None:
@@ -127,14 +130,14 @@ def _apply_rule(job: Job, problem: Problem, members: Array) -> Outcome:
     return outcome
 
 
-def _sample(rule: Sampling, problem: Problem, seed: int, numbers: Array) -> Outcome:
+def _sample(rule: Sampling, problem: Problem, engine: Engine, seed: int, numbers: Array) -> Outcome:
     # Importing BlackJAX starts JAX's backend, so it waits until it is needed.
     from jaxortho import _laplace, _nuts
 
     mode, trouble = find_mode(problem, 0.05), problem.trouble.copy()
     failures = trouble.copy()
     flag_failures(failures, problem.density, mode)
-    engine, density = problem.table.engine, problem.density
+    density = problem.density
     seeds = np.random.SeedSequence(seed).generate_state(1) + numbers.astype(np.uint32) * np.uint32(0x85EBCA6B)
     finite = np.flatnonzero(mode.local.finite)
     if not len(finite):

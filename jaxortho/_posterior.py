@@ -38,6 +38,10 @@ def surface_of(fit: Fit, purpose: str, explicit: bool = False) -> Fitted:
     return fitted
 
 
+def require_scatter(fit: Fit, purpose: str) -> None:
+    require(not fit.diagnostics.get("exact"), f"{purpose} needs scatter, and these points lie exactly on the surface.")
+
+
 def central(fitted: Fitted) -> Array:
     """One set of parameters that stands for the fit."""
     return fitted.values if fitted.values.ndim == 1 else np.median(fitted.values, (0, 1))
@@ -82,7 +86,8 @@ class Selection:
         if data is None:
             raise DataError("This needs the rows, which were not saved. Pass data=jo.dataset(...).")
         require(isinstance(data, Dataset), "data must be a Dataset: jo.dataset(x, y, ...).")
-        require(data.layout.p == fit.layout.p and data.layout.q == fit.layout.q, "data has other columns than the fit.")
+        require(data.layout.matches(fit.layout), f"data has other columns or units than the fit's, {fit.layout.names}.")
+        require(data.has_errors or not self.fitted.errors.any(), "The fit had error bars, so data needs them too.")
         self.data = data
         size = sum(chunk.size for chunk in data.chunks()) if data.chunks else data.size
         if rows is None or isinstance(rows, int | np.integer):

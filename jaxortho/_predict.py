@@ -1,19 +1,20 @@
 """Predictions from a fit: y from x, and x from y."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import scipy.special
 
-from jaxortho._arrays import Array, diagonal, outer
-from jaxortho._columns import Columns, is_table, numbers
-from jaxortho._dataset import Arguments
+from jaxortho._arrays import Array, diagonal, next_power_of_two, outer
+from jaxortho._columns import Columns, in_unit, is_table, labelled, misplaced, numbers, unit_of
+from jaxortho._dataset import Arguments, Dataset, Layout
 from jaxortho._engine import Engine, numerics
 from jaxortho._errors import require, require_choice
 from jaxortho._fit import Fit, Fitted
+from jaxortho._form import Frame
 from jaxortho._line import Line
 from jaxortho._posterior import DEFAULT_PAIRS, MAX_PAIRS, by_name, central, parameter_draws, surface_at, surface_of
+from jaxortho._prediction import Prediction
 from jaxortho._predictive import (
     GivenX,
     matrix_root,
@@ -25,91 +26,32 @@ from jaxortho._predictive import (
 from jaxortho._rows import Rows, blocks
 
 
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """A best guess for each row, and the distribution of a new value there. Draws lead in every array."""
-
-    guesses: np.ndarray  # the best guess under each draw of the parameters
-    draws: np.ndarray  # of a new value
-    means: np.ndarray  # the new value's distribution is the even mixture of these Gaussians
-    sds: np.ndarray
-    reach: tuple[float, float] = (-np.inf, np.inf)  # values at these ends stand for all beyond them
-
-    @property
-    def estimate(self) -> np.ndarray:
-        """The best guess: the median over the draws of the parameters."""
-        return self._beyond(np.median(self.guesses, 0))
-
-    def band(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """How uncertain the best guess itself is, as `(low, high)`."""
-        low, high = np.quantile(self.guesses, _tails(level), axis=0, method="weibull")
-        return self._beyond(low), self._beyond(high)
-
-    def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Where a new value falls with this probability, as `(low, high)`."""
-        means, sds = (array.reshape(len(array), -1) for array in (self.means, self.sds))
-        shares, step = _tails(level)[:, None], max(2**17 // len(means), 1)
-        pieces = Engine.on("cpu").each(
-            lambda start: _mixture_quantiles(
-                means[:, None, start : start + step], sds[:, None, start : start + step], shares
-            ),
-            range(0, means.shape[1], step),
-        )
-        with numerics():
-            low, high = np.concatenate(list(pieces), 1).reshape(2, *self.means.shape[1:])
-        return self._beyond(low), self._beyond(high)
-
-    def density(self, value: Any) -> np.ndarray:
-        """The new value's density at `value`, which broadcasts against the rows."""
-        require(not (self.sds == 0).any(), "With no scatter and no error, a new value has no smooth density.")
-        value, total = numbers(value, "value"), 0.0
-        for mean, sd in zip(self.means, self.sds):
-            total = total + np.exp(-0.5 * np.square((value - mean) / sd)) / sd
-        return np.asarray(total) / (len(self.means) * np.sqrt(2 * np.pi))
-
-    def _beyond(self, values: Array) -> Array:
-        return np.where(values <= self.reach[0], -np.inf, np.where(values >= self.reach[1], np.inf, values))
-
-    def __repr__(self) -> str:
-        return f"<Prediction: {len(self.draws)} draws of shape {self.draws.shape[1:]}>"
-
-
-def _tails(level: float) -> np.ndarray:
-    require(0 < level < 1, f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return np.array([0.5 - level / 2, 0.5 + level / 2])
-
-
-def _mixture_quantiles(means: Array, sds: Array, shares: Array) -> Array:
-    """Newton's method on the distribution function, kept within a bracket."""
-    spread = np.sqrt(means.var(0) + np.square(sds).mean(0))
-    sds, score = np.maximum(sds, 1e-6 * spread + 1e-300), scipy.special.ndtri(shares)
-    own = means + score * sds
-    low, high = own.min(0), own.max(0)
-    guess = np.clip(means.mean(0) + score * spread, low, high)
-    for _ in range(40):
-        scores = (guess - means) / sds
-        excess = scipy.special.ndtr(scores).mean(0) - shares
-        settled = ~(abs(excess) > 2e-3 * shares.min()) | (high - low <= 1e-6 * spread)
-        if settled.all():
-            break
-        low, high = np.where(excess < 0, guess, low), np.where(excess > 0, guess, high)
-        newton = guess - excess * np.sqrt(2 * np.pi) / (np.exp(-0.5 * scores * scores) / sds).mean(0)
-        guess = np.where(settled, guess, np.where((newton > low) & (newton < high), newton, (low + high) / 2))
-    return guess
-
-
-def _new_rows(values: Any, errors: Any, names: tuple[str, ...], table: Any, argument: str) -> Rows:
-    """New values of some columns, with their errors. Blank rows get weight 0."""
-    if is_table(values) and table is None and set(names) <= set(Columns(values).names):
+def _new_rows(values: Any, errors: Any, layout: Layout, table: Any, argument: str) -> Rows:
+    """New values of the x or the y columns, with their errors, in the fit's units. Blank rows get weight 0."""
+    columns = slice(layout.p) if argument == "x" else slice(layout.p, None)
+    names, units = layout.names[columns], layout.units[columns]
+    if len(names) > 1 and (entries := labelled(values)):
+        values = {name: np.atleast_1d(entry) for name, entry in entries.items()}
+    if isinstance(values, Mapping) or (is_table(values) and (layout.named or len(Columns(values).names) > len(names))):
         values, table = list(names), values
-    elif table is None and not is_table(values):
-        array = numbers(values, argument)
-        values = array.reshape(1, -1) if array.ndim == 0 or (array.ndim == 1 and len(names) > 1) else values
-    data = Arguments(table).dataset(values, x_err=errors)
-    require(data.layout.p == len(names), f"{argument} has {data.layout.p} columns, but the fit has {list(names)}.")
-    found = [rows for _, rows in blocks(data, max(data.size, 1))]
-    require(found, f"{argument} has no rows.")
-    return found[0]
+    elif not (is_table(values) or isinstance(values, str) or (table is not None and isinstance(values, list | tuple))):
+        array, unit = numbers(values, argument), unit_of(values)
+        if array.ndim == 0 or (array.ndim == 1 and len(names) > 1):
+            values = array.reshape(1, -1) * (unit or 1)
+    reader = Arguments(table)
+    found = reader.values(values, argument)
+    require(len(found.names) == len(names), f"{argument} has {len(found.names)} columns; the fit has {list(names)}.")
+    require(not misplaced(found.names, names), f"{argument} has the columns {found.names}; the fit has {list(names)}.")
+    factors = [
+        1.0 if own is None else in_unit(1.0 * own, unit or None, argument) for own, unit in zip(found.units, units)
+    ]
+    found = found._replace(names=list(names), units=[own or unit or None for own, unit in zip(found.units, units)])
+    size = found.parts[0].shape[1]
+    own_layout = Layout(names, len(names), found.scalar, False, True, units)
+    data = Dataset(own_layout, tuple(found.parts)).with_errors(reader.errors(errors, f"{argument}_err", found, size))
+    read = [rows for _, rows in blocks(data, max(size, 1))]
+    require(read, f"{argument} has no rows.")
+    return Frame(np.zeros(len(names)), 1 / np.array(factors), None).standardise(read[0])
 
 
 def _draw_count(draws: int | None, rows: int) -> int:
@@ -173,24 +115,20 @@ def predict(
     require_choice("x_is", x_is, ("measured", "exact"))
     require(x_is == "measured" or x_err is None, 'x_is="exact" takes no x_err.')
     form, (centre, spread, _), p = fitted.form, fitted.frame, fit.layout.p
+    table = x if table is None and (is_table(x) or isinstance(x, Mapping)) else table
     with numerics():
-        rows = _new_rows(x, x_err, fit.layout.names[:p], table, "x")
+        rows = _new_rows(x, x_err, fit.layout, table, "x")
         require(not rows.var[0, list(form.exact)].any(), "x_err is given for a predictor that the fit took as exact.")
         points, given_y = (rows.z[0].T - centre[:p]) / spread[:p], None
         parameters = parameter_draws(fit, _draw_count(draws, rows.size), seed)
         if y_err is not None:
             on_surface = centre[p:] + spread[p:] * surface_at(fitted, central(fitted)[None], points[None])[0]
-            given_y = _new_rows(np.nan_to_num(on_surface), y_err, fit.layout.names[p:], table, "y")
+            given_y = _new_rows(np.nan_to_num(on_surface), y_err, fit.layout, table, "y")
         blurred = x_is == "measured" and form.noisy
         population = population_of(fitted, parameters) if blurred else None
         examples, outlier = _kinds_of_row(fitted, parameters, np.random.default_rng(seed))
-        step = 1 << max(
-            (
-                2**19 // (len(parameters) * max(form.components, 1) * (p + form.q) ** (1 + bool(len(fitted.edges))))
-            ).bit_length()
-            - 1,
-            0,
-        )
+        per_row = len(parameters) * max(form.components, 1) * (p + form.q) ** (2 if len(fitted.edges) else 1)
+        step = next_power_of_two(2**18 // per_row)
         result = np.empty((4, len(parameters), rows.size, form.q))
 
         def fill(start: int) -> None:
@@ -212,9 +150,8 @@ def predict(
             else:
                 guess = mean = surface_at(fitted, parameters, points[None, part])
                 cov = noise[..., p:, p:]
-            new = mean + (
-                matrix_root(cov) * np.random.default_rng([seed, start]).standard_normal(mean.shape)[..., None, :]
-            ).sum(-1)
+            white = np.random.default_rng([seed, start]).standard_normal(mean.shape)
+            new = mean + (matrix_root(cov) * white[..., None, :]).sum(-1)
             for target, values in zip(result, (guess, new, mean)):
                 target[:, part] = centre[p:] + spread[p:] * values
             result[3, :, part] = spread[p:] * standard_deviations(cov)
@@ -256,7 +193,7 @@ def predict_x(
     straight, (centre, spread, _) = isinstance(fitted.form, Line), fitted.frame
     require(within is None or not straight, "A line has one x for each y, and takes no within.")
     with numerics():
-        rows, rng = _new_rows(y, y_err, fit.layout.names[1:], table, "y"), np.random.default_rng(seed)
+        rows, rng = _new_rows(y, y_err, fit.layout, table, "y"), np.random.default_rng(seed)
         parameters = parameter_draws(fit, _draw_count(draws, rows.size), seed)
         inverse = _Inverse(fitted, parameters, within)
         values = np.broadcast_to((rows.z[0, 0] - centre[1]) / spread[1], (len(parameters), rows.size))

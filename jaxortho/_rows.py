@@ -91,8 +91,8 @@ def blocks(
     offset = 0
     for chunk in data.chunks() if data.chunks else [data]:
         require(
-            structure(chunk) == structure(data),
-            f"The chunk that starts at row {offset} has other columns or other kinds of error than the first.",
+            structure(chunk) == structure(data) and chunk.layout.matches(data.layout),
+            f"The chunk that starts at row {offset} has other columns, units or kinds of error than the first.",
         )
         for start in range(0, chunk.size, size):
             piece = chunk if chunk.size <= size else chunk.pick_rows(slice(start, start + size))

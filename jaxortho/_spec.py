@@ -98,7 +98,8 @@ class Spec:
 
 def spec(fit: Fit) -> Spec:
     """State the model family, the assumptions, the training set, the priors and the rule, each apart."""
-    require(isinstance(fit, Fit) and fit.fitted, "spec takes one whole Fit. For a member of a batch, pass fits[i].")
+    require(isinstance(fit, Fit), "spec takes one Fit. For a member of a batch, pass fits[i].")
+    require(fit.fitted, f"This member has only its summary, without its rows. Its status: {fit.status}")
     priors = [Statement(r"@ $\sim$ @", pair) for pair in priors_in_words(fit)]
     return Spec(
         {

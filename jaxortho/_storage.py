@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
-from jaxortho._batch import Fits, starts_of
+from jaxortho._batch import Fits
 from jaxortho._curve import Explicit, Free, Level
 from jaxortho._dataset import Dataset, Layout
 from jaxortho._engine import numerics
@@ -188,9 +188,7 @@ def _with_function(fit: Any, function: Callable[..., Any], probe: Any) -> Fit | 
 
 
 def _traced(fit: Fit | Fits) -> UserFunction:
-    starts = starts_of(fit.model, len(fit) if isinstance(fit, Fits) else None)
-    assert starts is not None
-    return trace(fit.model, fit.layout, {name: dict(fit.catalogue.shapes)[name] for name in starts})
+    return trace(fit.model, fit.layout, {name: dict(fit.catalogue.shapes)[name] for name in fit.model.starts})
 
 
 def _probe(fit: Fit | Fits) -> Any:

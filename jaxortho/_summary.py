@@ -103,7 +103,7 @@ def summarise(problem: Problem, outcome: Outcome, keep_draws: bool) -> tuple[Fig
         )
         low, high = quantiles[..., 3], quantiles[..., -4]
     flag(trouble, ~np.isfinite(figures.estimate + stderr).all(1), "The fit gave numbers that are not finite.")
-    at_bound = _at_bound(problem, low, high, stderr * (1e-6 if outcome.cov is not None else 0.15))
+    at_bound = _at_bound(problem, low, high, stderr * (1e-3 if outcome.cov is not None else 0.15))
     return figures, outcome.diagnostics | {"at_bound": at_bound[:, estimated]}
 
 
@@ -115,8 +115,10 @@ def _at_bound(problem: Problem, low: Array, high: Array, margin: Array) -> Array
         lower, upper = table[:, LOWER, start : start + slot.size], table[:, UPPER, start : start + slot.size]
         start += slot.size
         own = where.get(slot.name)
-        natural = slot.name in ("sigma", "outlier_fraction", "outlier_sigma") and problem.density.form.hidden
-        if own and own.stop <= low.shape[1] and not natural and not (np.isinf(lower[0]) & np.isinf(upper[0])).all():
+        if slot.name == "sigma" and problem.density.form.hidden:
+            folded = np.array(slot.kinds) == "folded"
+            lower, upper = np.where(lower == 0, -np.inf, lower), np.where(folded, np.inf, upper)
+        if own and own.stop <= low.shape[1] and not (np.isinf(lower[0]) & np.isinf(upper[0])).all():
             found[:, own] = (low[:, own] - lower <= margin[:, own]) | (upper - high[:, own] <= margin[:, own])
     return found
 
@@ -194,7 +196,8 @@ class Summary:
         low, high = figures.estimate - width, figures.estimate + width
         sigma = places(self.catalogue.shapes).get("sigma")
         if sigma and hasattr(self.model, "scatter"):
-            low[..., sigma] = np.maximum(low[..., sigma], 0.0)
+            # Sigma and the outliers' parameters, which come last, are never negative.
+            low[..., sigma.start :] = np.maximum(low[..., sigma.start :], 0.0)
             # Least squares estimates sigma from a chi-square, which few rows make lopsided.
             exact = np.isfinite(freedom) & (figures.stderr[..., sigma] > 0)
             for end, share in zip((low, high), shares):

@@ -40,6 +40,7 @@ def test_lists_and_long_tables():
     )
     grouped = fit_many({name: name for name in DATA}, table=long, by="site", rule=ODR)
     assert_allclose([listed.figures.estimate, grouped.figures.estimate], [singles] * 2, rtol=1e-9)
+    assert_allclose(grouped["c"].figures.estimate, singles[2])
     table = grouped.to_pandas()
     assert table.key.tolist() == list("abcd") and table.ok.all()
     assert_allclose(table["beta[x]"], grouped.estimate["beta"][:, 0])
@@ -85,3 +86,13 @@ def test_curves_with_a_start_for_each_member():
     fits = fit_many(data | {"model": jo.Curve(f, start * np.linspace(0.9, 1.1, 8)[:, None])}, rule=ODR)
     single = jo.fit(**data | {"x": data["x"][2], "y": data["y"][2]}, rule=ODR)
     assert_allclose(fits.estimate["beta"][2], single.estimate["beta"], atol=1e-9)
+
+
+def test_a_start_with_two_readings():
+    def fit(f, start):
+        return jo.fit_many(XS[:3], YS[:3], model=jo.Curve(f, {"w": start}), rule=jo.OLS())
+
+    assert fit(lambda x, p: p["w"] @ x, [1, 1, 1]).estimate["w"].shape == (3, 3)
+    assert fit(lambda x, p: p["w"] * x[0], [1, 2, 3])[2].estimate["w"].shape == ()
+    with pytest.raises(jo.DataError, match="a vector, or a number for each"):
+        fit(lambda x, p: (p["w"] * x).sum(), [1, 1, 1])

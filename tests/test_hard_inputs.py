@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -83,6 +84,13 @@ BAD = {
     "rule not called": ("rule must be", {"rule": jo.ODR}),
     "predictors": ("limit is 1000", {"x": np.zeros((30, 1001))}),
     "draws": ("limit is", {"rule": jo.NUTS(draws=10**9)}),
+    "all limits": ("Every row is a limit", {"y_limit": -1}),
+    "short start": ("past the end", {"model": jo.Curve(lambda x, b: b[0] * x + b[1] + b[2] * x * x, [1, 1])}),
+    "bounds": (
+        "two readings",
+        {"model": jo.Curve(lambda x, b: b[0] * x + b[1], [1, 1], bounds={"beta": [[0, 2], [1, 9]]})},
+    ),
+    "prior's shape": ("has shape", {"model": jo.Linear(priors={"intercept": dist.Normal(np.zeros(3))})}),
     "device": ("device", {"device": "abacus"}),
 }
 
@@ -214,6 +222,19 @@ def test_exact_line_is_reported_as_exact(rule):
     fit = jo.fit(X / 7, 0.3 * X / 7 + 1, rule=rule)
     assert "exactly" in fit.status
     assert_allclose(fit.figures.estimate, [0.3, 1, 0], atol=1e-13)
+    assert_allclose(jo.true_points(fit).x, X / 7)
+    with pytest.raises(jo.DataError, match="exactly"):
+        jo.normality(fit)
+
+
+def test_a_grid_that_misses_the_posterior():
+    grid = jo.Grid({"beta": np.linspace(0, 1, 21), "intercept": np.linspace(-9, 9, 21), "sigma": np.linspace(0, 9, 21)})
+    failed_fit("grid does not hold the posterior of 'beta'", X, Y, rule=grid)
+
+
+def test_a_prior_from_numpyro():
+    ours, theirs = (jo.Linear(priors={"beta": family(1, 0.05)}) for family in (jo.Normal, dist.Normal))
+    assert_same(jo.fit(X, Y, model=ours, rule=jo.MAP()), jo.fit(X, Y, model=theirs, rule=jo.MAP()), 1e-7)
 
 
 def test_scatter_far_below_the_spread():

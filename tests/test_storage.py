@@ -1,3 +1,5 @@
+import pickle
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -37,6 +39,17 @@ def test_a_curve_needs_its_own_function(tmp_path):
     with pytest.raises(jo.DataError, match="not the function"):
         again(fit, tmp_path, lambda x, b: b[0] * jnp.exp(b[1] * x))
     assert_array_equal(jo.predict(again(fit, tmp_path, fit.model.function), 1.0).draws, jo.predict(fit, 1.0).draws)
+
+
+def slope(x, b):
+    return b[0] * x
+
+
+def test_a_curve_keeps_its_options_and_pickles(tmp_path):
+    fit = jo.fit(LINE["x"], LINE["y"], model=jo.Curve(slope, [1], scale=[1, 2]), rule=jo.ODR())
+    for copy in (again(fit, tmp_path, slope), pickle.loads(pickle.dumps(fit))):
+        assert repr(copy) == repr(fit) and copy.model.scale == (1, 2)
+        assert_array_equal(jo.predict(copy, 1.0).draws, jo.predict(fit, 1.0).draws)
 
 
 def test_batch(tmp_path):

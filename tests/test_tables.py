@@ -74,3 +74,50 @@ def test_cov_equals_errors_with_corr():
     sx, sy = DATA["x_err"], DATA["y_err"]
     cov = np.array([[sx**2, 0.5 * sx * sy], [0.5 * sx * sy, sy**2]]).T
     assert_same(jo.fit(DATA["x"], DATA["y"], cov=cov, rule=ODR), fit(DATA, corr=0.5))
+
+
+TWO = FRAME.assign(z=np.arange(30) % 2, z_err=0.0)
+
+
+def test_labelled_errors_go_by_name():
+    columns, expected = TWO[["x", "z"]], jo.fit(TWO[["x", "z"]], TWO.y, x_err=[0.2, 0], y_err=1, rule=ODR)
+    for x_err in (pd.DataFrame({"z": TWO.z_err, "x": 0.2}), pd.Series({"z": 0, "x": 0.2})):
+        assert_same(jo.fit(columns, TWO.y, x_err=x_err, y_err=1, rule=ODR), expected)
+    assert_same(
+        jo.fit(columns, TWO.y, cov=pd.DataFrame(np.diag([1, 0.04, 0]), columns=list("yxz")), rule=ODR), expected
+    )
+
+
+def test_swapped_columns_are_never_read_by_position():
+    first, swapped = (TWO[list("xz")], TWO.y), (TWO[list("zx")], TWO.y)
+    found = jo.fit(*first, rule=jo.OLS())
+    for new in (swapped[0][:1], swapped[0].iloc[0], swapped[0][:1].to_dict("list"), TWO[:1]):
+        assert jo.predict(found, new).estimate == jo.predict(found, first[0].to_numpy()[0]).estimate
+    for call in (
+        lambda: jo.predict(found, TWO[list("yx")]),
+        lambda: jo.predict(found, ["z", "x"], table=TWO),
+        lambda: jo.true_points(found, data=jo.dataset(*swapped)),
+        lambda: jo.fit(jo.from_chunks([first, swapped])),
+    ):
+        with pytest.raises(jo.DataError, match="column"):
+            call()
+    with pytest.warns(jo.FitWarning, match="other columns"):
+        jo.fit_many(*zip(first, swapped), rule=jo.OLS())
+
+
+def test_whole_numbers_as_labels():
+    table = TWO[["x", "z", "y"]].set_axis([1, 0, 2], axis=1)
+    for call in (
+        lambda: jo.dataset(table[[1, 0]], table[2], x_err={1: 0.2}),
+        lambda: jo.dataset("1", "0", table=table, y_err=2),
+    ):
+        with pytest.raises(jo.DataError, match="label"):
+            call()
+
+
+def test_predictions_convert_units():
+    found = fit({name: values * (u.m if name[0] == "x" else u.s) for name, values in DATA.items()})
+    plain = jo.predict(found, 2.0, x_err=0.1, y_err=0.2).interval()
+    np.testing.assert_allclose(jo.predict(found, 200 * u.cm, x_err=100 * u.mm, y_err=200 * u.ms).interval(), plain)
+    np.testing.assert_allclose(jo.predict_x(found, [5000] * u.ms).estimate, jo.predict_x(found, 5).estimate)
+    assert jo.predict(found, FRAME, y_err="y_err").estimate.shape == (30,)
