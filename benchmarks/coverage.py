@@ -4,6 +4,7 @@ python -m benchmarks.coverage [plain errors large curves random predictions] [--
 """
 
 import argparse
+import re
 import time
 import warnings
 from collections import defaultdict
@@ -14,6 +15,7 @@ import numpy as np
 import jaxortho as jo
 from benchmarks import designs as d
 
+RULES = {"NUTS": jo.NUTS(), "short": jo.NUTS(chains=1, draws=400), "Laplace": jo.Laplace(), "ODR": jo.ODR()}
 LINES = {
     "x exponential, errors U(0.1, 1)": partial(d.uneven, population="exponential"),
     "x lognormal, errors 15% of the true values": d.proportional,
@@ -82,7 +84,7 @@ def percent(shares):
 def study(name, options):
     print("\n| design | N | samples | covered, % | ok, % | " + "odrpack, % | " * (name == "curves") + "seconds |")
     for index, (label, design, rows, sets) in enumerate(STUDIES[name]):
-        if options.only not in f"{label} {rows}":
+        if not re.search(options.only, f"{label} {rows}"):
             continue
         rng, sets, began = (
             np.random.default_rng([options.seed, index]),
@@ -92,7 +94,7 @@ def study(name, options):
         covered, ok, peer = [], [], []
         for start in range(0, sets, step := max(10**7 // rows, 1)):
             data, truth = design(rng, (min(step, sets - start), rows))
-            fits = d.fit_many(data, rule=getattr(jo, options.rule)())
+            fits = d.fit_many(data, rule=RULES[options.rule])
             covered.append(held(fits, truth))
             ok.append(fits.ok)
             peer += [odrpack_held(data, truth, label)] if name == "curves" else []
@@ -131,7 +133,7 @@ def random_study(options):
         for pattern in ("none given", "equal", "uneven", "following x"):
             sizes = rng.choice([15, 30, 100, 500, 3000], int(sets * options.share), p=[0.25, 0.25, 0.3, 0.12, 0.08])
             data, betas, groups = zip(*(random_design(rng, rows, p, pattern) for rows in sizes))
-            fits = jo.fit_many(list(data), rule=getattr(jo, options.rule)())
+            fits = jo.fit_many(list(data), rule=RULES[options.rule])
             covered = held(fits, {"beta": np.array(betas)}).mean(1)
             for rows, own, share, ok in zip(sizes, groups, covered, fits.ok):
                 for group in ("all", f"p = {p}", f"N = {rows:5,}", f"errors {pattern}", *own):
@@ -164,9 +166,9 @@ def main():
     others = {"random": random_study, "predictions": prediction_study}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=[*STUDIES, *others])
-    parser.add_argument("--rule", default="NUTS", choices=["NUTS", "Laplace", "MAP", "ODR"])
+    parser.add_argument("--rule", default="NUTS", choices=RULES)
     parser.add_argument("--share", type=float, default=1.0, help="of the full number of samples")
-    parser.add_argument("--only", default="", help="designs whose name holds this text")
+    parser.add_argument("--only", default="", help="designs whose name and N match this pattern")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore", jo.FitWarning)

@@ -128,7 +128,7 @@ class Engine:
         if not self.vectorise:
             return shards * min(max(self.batch // shards, 1), room)
         # Few distinct sizes, so that the data sets which need more work share compiled code.
-        size = min(max(self.batch // shards, 1), 256)
+        size = min(max(self.batch // shards, 1), 256, max(room // 128, 1))
         while size * shards < count:
             size = min(16 * size, max(self.batch // shards, 2 * size))
         return shards * min(size, room)

@@ -84,6 +84,11 @@ class Form:
         return False
 
     @property
+    def curved(self) -> bool:
+        """Whether parameters may trade off along bent ridges."""
+        return True
+
+    @property
     def scaled(self) -> bool:
         """Whether a unit step in the position is known to be about what one row could detect."""
         return True

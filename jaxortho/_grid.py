@@ -77,6 +77,6 @@ def solve(request: Request, problem: Problem, seed: int) -> Outcome:
         name = list(request.rule.values)[axis]
         flag(trouble, _misses(grid[axis], margin, low[:, entry], high[:, entry]), _MISSED.format(name))
     z = points(resample(probability, DRAWS, np.random.default_rng(seed)))[:, None]
-    identity = Target(constants, problem.sample, np.zeros((1, len(order))), np.eye(len(order))[None], None, None)
+    identity = Target(constants, problem.sample, np.zeros((1, len(order))), np.eye(len(order))[None], None)
     values = values_at(problem.table.engine, density, identity, z)
     return Outcome(values, trouble, {"probability": probability.reshape(-1, *shape)})

@@ -48,4 +48,4 @@ def sample(rule: Laplace, engine: Engine, density: Density, target: Target, seed
     )
     z = (jnp.asarray(z) if engine.accelerated else z)[chosen][:, None]
     stats = {"lp": np.take_along_axis(log_density, chosen, 1)[:, None]}
-    return Draws(z, target.root, values_at(engine, density, target, z), stats, trouble, {"pareto_k": k, "ess": ess})
+    return Draws(z, values_at(engine, density, target, z), stats, trouble, {"pareto_k": k, "ess": ess})

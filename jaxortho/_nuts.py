@@ -21,6 +21,7 @@ from jaxortho._progress import stage
 from jaxortho._random import SPLITMIX
 from jaxortho._rules import NUTS
 from jaxortho._target import Draws, Target, values_at, whitened_log_density
+from jaxortho._warp import identity, learnt, warped
 
 STATS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "step_size")
 
@@ -51,7 +52,9 @@ def _half_orbit(size: int) -> tuple[int, float]:
 
 
 @loops
-def _advance(sampler: _Sampler, plan: Array, target: Target, seeds: Array, carried: Array) -> tuple[Array, Array]:
+def _advance(
+    sampler: _Sampler, plan: Array, target: Target, warp: Array, seeds: Array, carried: Array
+) -> tuple[Array, Array]:
     """Iterations `first` to `last` of some chains: their state, and their records (zero elsewhere)."""
     first, last, warmup, thinning = plan[:4].astype(int)
     size = target.root.shape[1]
@@ -59,12 +62,13 @@ def _advance(sampler: _Sampler, plan: Array, target: Target, seeds: Array, carri
     start_tuning, tune, _ = dual_averaging(gamma=0.1)
 
     def log_density(z: Array) -> Array:
-        return whitened_log_density(sampler.density, target, z)
+        return whitened_log_density(sampler.density, target, warped(warp, z))
 
     def chain(seed: Array, carried: Array) -> tuple[Array, Array]:
         key = jax.random.key(seed, impl=SPLITMIX)
-        at_mode = HMCState(jnp.zeros(size), jnp.zeros(()), target.slope @ target.root)
-        fresh, unravel = ravel_pytree((at_mode, start_tuning(jnp.array(longest / 2))))
+        # Rough values, which warm-up forgets. The true ones would take a second gradient to compile.
+        middle = HMCState(jnp.zeros(size), jnp.array(-0.5 * size), jnp.zeros(size))
+        fresh, unravel = ravel_pytree((middle, start_tuning(jnp.array(longest / 2))))
 
         def iterate(index: Array, carry: Any) -> Any:
             state, tuning, records = carry
@@ -92,7 +96,7 @@ def _advance(sampler: _Sampler, plan: Array, target: Target, seeds: Array, carri
     return jax.vmap(chain)(seeds, carried) if sampler.vectorise else jax.lax.map(lambda a: chain(*a), (seeds, carried))
 
 
-def _run(engine: Engine, sampler: _Sampler, target: Target, seeds: Array, attempt: Attempt) -> Array:
+def _run(engine: Engine, sampler: _Sampler, target: Target, warp: Array, seeds: Array, attempt: Attempt) -> Array:
     """All iterations, in pieces short enough for Ctrl-C and the progress bar."""
     members, chains = seeds.shape
     if not engine.batch and not engine.vectorise:
@@ -107,7 +111,7 @@ def _run(engine: Engine, sampler: _Sampler, target: Target, seeds: Array, attemp
         last, began = min(first + length, total), time.perf_counter()
         plan = np.array([first, last, attempt.warmup, attempt.thinning, attempt.acceptance])
         load = work if engine.vectorise else work * sampler.draws
-        carried, new = engine.map(_advance, sampler, (target, seeds, carried), load, (plan,), keep=True)
+        carried, new = engine.map(_advance, sampler, (target, warp, seeds, carried), load, (plan,), keep=True)
         records, first = new if records is None else records + new, last
         stage("sampling", first / total)
         if first < total:
@@ -130,43 +134,36 @@ def _judge(rule: NUTS, found: dict[str, Array], stats: dict[str, Array], final: 
     return trouble
 
 
-def _rewhiten(root: Array, z: Array) -> Array:
-    """A metric from the last attempt's draws, with its wildest ones pulled in."""
-    z = np.nan_to_num(np.asarray(z)).reshape(len(z), -1, z.shape[-1])
-    z = np.clip(z, *np.quantile(z, [0.005, 0.995], axis=1, keepdims=True))
-    centred = z - z.mean(1, keepdims=True)
-    cov, identity = centred.mT @ centred / z.shape[1], np.eye(z.shape[-1])
-    doubt = min(0.01 + 5 * z.shape[-1] / z.shape[1], 1.0)
-    return root @ np.linalg.cholesky((1 - doubt) * cov + doubt * cov * identity + 1e-3 * identity)
-
-
 def sample(rule: NUTS, engine: Engine, density: Density, target: Target, seeds: Array) -> Draws:
     """`seeds` has one number for each data set."""
     count, result = len(seeds), None
-    pending = np.arange(count)
+    pending, size = np.arange(count), target.root.shape[2]
+    quadratic = density.form.curved and size <= 10
+    warp = identity(count, size, quadratic)
     for number, attempt in enumerate(ATTEMPTS):
         own = engine.for_work(len(pending) * target.rows.size * density.form.width * (32 if engine.batch else 1))
         if rule.chain_method != "auto":
             own = replace(own, vectorise=rule.chain_method != "parallel")
         # Under vmap every draw waits for the longest trajectory, so the first attempt is kept short.
-        doublings = _half_orbit(target.root.shape[2])[0] if own.vectorise and number == 0 else 8
+        doublings = _half_orbit(size)[0] if own.vectorise and number == 0 else 8
         sampler = _Sampler(density, rule.draws, doublings, own.vectorise)
         streams = np.arange(number * rule.chains, (number + 1) * rule.chains, dtype=np.uint32)
-        records = _run(own, sampler, target, seeds[pending, None] + streams * np.uint32(0x9E3779B9), attempt)
+        records = _run(own, sampler, target, warp, seeds[pending, None] + streams * np.uint32(0x9E3779B9), attempt)
         z = records[..., : -len(STATS)]
+        z = np.stack([warped(*each) for each in zip(warp, np.asarray(z))]) if number else z
         stats = {name: records[..., index - len(STATS)] for index, name in enumerate(STATS)}
         values = values_at(own, density, target, z)
         found = convergence(namespace(values).moveaxis(values, -1, 1)[:, density.estimated])
         found["divergences"] = np.asarray(stats["diverging"].sum((1, 2))).astype(int)
         found["attempts"] = np.full(len(pending), number + 1)
         trouble = _judge(rule, found, stats, attempt is ATTEMPTS[-1])
-        result = put(result, pending, Draws(z, target.root, values, stats, trouble, found), count)
+        result = put(result, pending, Draws(z, values, stats, trouble, found), count)
         # Chains that climbed far above the mode have found a flaw in the patch, which no tuning cures.
         escaped = np.asarray(stats["lp"].max((1, 2)) > 3) & (target.patch is not None)
         failed = np.flatnonzero((trouble != "") & ~escaped)
         if not len(failed):
             break
-        target = take(target, failed)._replace(root=_rewhiten(target.root[failed], z[failed]))
-        pending = pending[failed]
+        warp = np.stack([learnt(draws.reshape(-1, size), quadratic) for draws in np.asarray(z[failed])])
+        target, pending = take(target, failed), pending[failed]
     assert result is not None
     return result

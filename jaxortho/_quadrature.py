@@ -34,7 +34,7 @@ class Quadrature(NamedTuple):
 def ladder(noisy: int) -> tuple[list[Quadrature], list[Quadrature]]:
     """Rules to try, cheapest first, and the finer ones that they are checked against."""
     rules = {
-        1: ([(1, 5), (1, 9), (2, 16), (0, 64), (0, 256)], [(0, 600), (2, 48)]),
+        1: ([(1, 5), (1, 9), (2, 16), (0, 64), (0, 256)], [(0, 96), (0, 600), (2, 48)]),
         2: ([(1, 3), (1, 6), (1, 12), (0, 32)], [(1, 20), (0, 48)]),
         3: ([(1, 3), (1, 5), (1, 8)], [(1, 11)]),
     }.get(noisy, ([(1, 1), (1, 16)], [(1, 64)]))

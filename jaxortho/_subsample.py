@@ -90,11 +90,7 @@ def _candidates(
     most, sampled = _rows_in_a_pass(problem), whole.root.shape[2]
     # A cubic needs hundreds of passes, but then far fewer rows will do.
     passes = cubic_points(density)
-    cubic = (
-        passes * max(most, 1024) < 256 * effort
-        and sampled <= 16
-        and not (table.engine.accelerated and table.engine.batch)
-    )
+    cubic = passes * max(most, 1024) < 256 * effort and sampled <= 16
     sizes = _sizes(problem)[not cubic :]
     if not (effort and sizes):
         return
@@ -124,7 +120,7 @@ def draw(problem: Problem, mode: Optimum, sampler: Sampler, effort: float) -> Dr
     `effort` is about how many passes sampling would take. With 0, no subsample is tried.
     """
     count, root = problem.members, whitening(problem.density, mode.local.hessian)
-    whole = Target(problem.constants, problem.sample, mode.position, root, -mode.local.value, -mode.local.gradient)
+    whole = Target(problem.constants, problem.sample, mode.position, root, -mode.local.value)
     bend = bend_at(problem.density, problem.constants.table, mode.position)
     whole = whole._replace(curl=curl_of(problem.density, root, bend))
     result, pending, most = None, np.arange(count), _rows_in_a_pass(problem)
@@ -153,5 +149,5 @@ def _measured_error(problem: Problem, target: Target, drawn: Draws) -> Array:
     stage("checking against all rows")
     z, log_density = (np.asarray(a).reshape(len(a), -1, *a.shape[3:]) for a in (drawn.z, drawn.stats["lp"]))
     chosen = np.linspace(0, z.shape[1] - 1, CHECKED_DRAWS).astype(int)
-    exact = exact_log_densities(problem, target._replace(root=drawn.root).positions(z[:, chosen]))
+    exact = exact_log_densities(problem, target.positions(z[:, chosen]))
     return np.std(exact - log_density[:, chosen], axis=1, ddof=1)

@@ -17,7 +17,6 @@ class Target(NamedTuple):
     centre: Array
     root: Array  # position = centre + root @ z
     peak: Array  # the log density at the centre
-    slope: Array  # and its gradient
     curl: Array = None  # where given, the position also moves by curl @ (root @ z)**2
     patch: Patch | None = None
 
@@ -34,7 +33,6 @@ class Draws(NamedTuple):
     """Axes: data sets, chains, draws."""
 
     z: Array
-    root: Array  # of the whitening that z is in
     values: Array
     stats: dict[str, Array]  # "lp" is the log density less the target's peak
     trouble: Array
