@@ -18,7 +18,7 @@ from jaxortho._models import Custom, Implicit
 from jaxortho._newton import Optimum
 from jaxortho._parameters import Choices, Parameter, build_space
 from jaxortho._point import describe, flag_failures
-from jaxortho._population import non_normality, population_parameters
+from jaxortho._population import components_for_a_curve, non_normality, population_parameters
 from jaxortho._priors import Normal
 from jaxortho._problem import (
     Problem,
@@ -85,7 +85,7 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
     if stated is None and not isinstance(rule, Grid):
         # On a curve the population's shape matters, so one Gaussian is kept only where x looks like one.
         mixed = (non_normality(sample, noisy, count) > 4.0) & (count >= 50) & (noisy.sum(1) <= 3)
-        components[mixed] = np.where(count < 300, 2, np.where(count < 10_000, 3, 5))[mixed]
+        components[mixed] = components_for_a_curve(sample, noisy, count)[mixed]
     components[~noisy.any(1)] = 0
     for members in groups(noisy, components, survey.high.var.any((1, 2))):
         columns = tuple(np.flatnonzero(noisy[members[0]]).tolist())

@@ -120,13 +120,25 @@ def _standard_scores(values: Array, weight: Array) -> Array:
     return centred / np.sqrt(np.square(centred) @ share + 1e-20)
 
 
-def non_normality(sample: Rows, noisy: Array, count: Array) -> Array:
-    """The largest Jarque-Bera statistic among the noisy predictors; chi-square with 2 degrees each."""
+def _shape(sample: Rows, noisy: Array) -> tuple[Array, Array]:
+    """The skewness and excess kurtosis of the noisy predictors, and 0 for the others."""
     scores = _standard_scores(sample.z[:, : noisy.shape[1]], sample.weight)
     share = (sample.weight / sample.weight.sum(-1, keepdims=True))[..., None]
     squares = scores * scores
-    skew, kurtosis = ((squares * scores) @ share)[..., 0], ((squares * squares) @ share)[..., 0] - 3
-    return np.minimum(count, sample.size) * np.where(noisy, skew**2 / 6 + kurtosis**2 / 24, 0).max(1)
+    return noisy * ((squares * scores) @ share)[..., 0], noisy * (((squares * squares) @ share)[..., 0] - 3)
+
+
+def non_normality(sample: Rows, noisy: Array, count: Array) -> Array:
+    """The largest Jarque-Bera statistic among the noisy predictors; chi-square with 2 degrees each."""
+    skew, kurtosis = _shape(sample, noisy)
+    return np.minimum(count, sample.size) * (skew**2 / 6 + kurtosis**2 / 24).max(1)
+
+
+def components_for_a_curve(sample: Rows, noisy: Array, count: Array) -> Array:
+    """More rows reveal more of a misfit, and a population with a sharp edge needs more Gaussians to follow it."""
+    skew, kurtosis = _shape(sample, noisy)
+    edged, tier = ((kurtosis < -0.6) | (abs(skew) > 1.5)).any(1), np.digitize(count, [300, 10_000])
+    return np.array([2, 3, 5, 8])[tier + edged]
 
 
 def errors_follow_values(sample: Rows, count: Array) -> Array:

@@ -40,6 +40,11 @@ class Table:
         width = len(data.layout.names)
         size = engine.block_rows if engine.batch else engine.block_rows // next_power_of_two(-(-width // 8))
         size = max(size, 1024)
+        entries = sum(array.size for array in data.arrays)
+        if engine.accelerated and data.size > size // 4 and entries < engine.memory // 32:
+            # Copy many rows to the device once, and not in every pass.
+            arrays = [namespace(array).asarray(array, np.float64) for array in data.arrays]
+            data = data.with_arrays(jax.device_put(arrays, engine.devices[0]))
         if data.chunks is None and data.size <= size and not distributed:
             held = [rows for _, rows in blocks(data, size, trouble, locate)]
             return Table(lambda: held, engine.for_work(data.members * data.size))
