@@ -179,22 +179,13 @@ def latent(rows):
 PLAIN, LINE, NUTPIE = peers.plain(SLOPES), peers.measured(), {"names": ("nutpie",)}
 curve_model = jo.Curve(EXPONENTIAL, latent(1).start["beta"], population="gaussian")
 mixed = partial(d.uneven, population="exponential")
+standard_batch, plain_peers = ours(d.standard, (1000, 1000)), bayesian(PLAIN, d.standard, 1000)
 standard_loop = {"nutpie, in a loop": sampled("nutpie", PLAIN, d.standard, (20, 1000))}
 
 GROUPS = {
     "plain": [
-        job(
-            "plain model, N = 1,000",
-            5,
-            ours(d.standard, (1000,), model=plain_model()),
-            bayesian(PLAIN, d.standard, 1000),
-        ),
-        job(
-            "default model against that posterior",
-            3,
-            ours(d.standard, (1000,)),
-            bayesian(PLAIN, d.standard, 1000, **NUTPIE),
-        ),
+        job("plain model, N = 1,000", 5, ours(d.standard, (1000,), model=plain_model()), plain_peers),
+        job("default model against that posterior", 3, ours(d.standard, (1000,)), plain_peers),
         job(
             "plain model, N = 100,000",
             100,
@@ -205,7 +196,7 @@ GROUPS = {
             "plain model, N = 100,000, p = 50",
             100,
             ours(wide(50), (10**5,), model=plain_model()),
-            bayesian(peers.plain(slopes(50)), wide(50), 10**4, 10**5, **NUTPIE),
+            bayesian(peers.plain(slopes(50)), wide(50), 5000, 10**5, **NUTPIE),
         ),
         job(
             "plain model, N = 10 million",
@@ -268,12 +259,12 @@ GROUPS = {
         job("ODR, N = 1 million", 10, ours(d.uneven, (10**6,), rule=jo.ODR()), odrpack(d.uneven, (10**6,))),
     ],
     "batches": [
-        job("1,000 standard examples", 15, ours(d.standard, (1000, 1000)), standard_loop),
+        job("1,000 standard examples", 15, standard_batch, standard_loop),
         job(
             "1,000 standard examples, against vmap",
             2,
-            ours(d.standard, (1000, 1000)),
-            {"numpyro, 16 sets under vmap": sampled("numpyro", PLAIN, d.standard, (16, 1000))},
+            standard_batch,
+            {"numpyro, 8 sets under vmap": sampled("numpyro", PLAIN, d.standard, (8, 1000))},
         ),
         job(
             "1,000 lines of 100 rows with errors",
@@ -363,7 +354,7 @@ GROUPS = {
                 d.uneven, (10**5,), lambda data: jo.fit(data["x"], data["y"], model=jo.Custom(student, [1.0, 0.0, 0.0]))
             ),
         ),
-        job("100 curves of 50 rows, NUTS", None, ours(d.curve, (100, 50))),
+        job("8 curves of 120 rows, NUTS", None, ours(d.curve, (8, 120))),
         job("table=, N = 30,000", None, timed(d.uneven, (30_000,), as_table)),
         job("from_chunks, per-row errors, N = 3 million", None, in_chunks(30, 10**5, d.uneven)),
         job("log_density and one gradient, N = 30,000", None, timed(d.uneven, (30_000,), gradient)),

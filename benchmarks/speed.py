@@ -42,7 +42,7 @@ def measure(side):
     call = side()
     first, _, first_memory = with_peak_memory(lambda: call(0))
     runs = []
-    while sum(run[0] for run in runs) < 1.5 and len(runs) < 50:
+    while sum(run[0] for run in runs) < 1 and len(runs) < 50:
         seconds, work, memory = with_peak_memory(lambda: call(len(runs) + 1))
         runs.append((seconds, work() / seconds, memory))
     later, rate, memory = zip(*runs)
@@ -69,16 +69,16 @@ def duration(seconds):
 def report(group, options):
     print("\n| job | later call | first call | MB, first / later | fastest peer | later | first | ratio | target |")
     print("|---" * 9 + "|")
+    measured = {}
     for index, job in enumerate(GROUPS[group]):
         if not re.search(options.only, job.name):
             continue
-        names = ["jaxortho"] if options.alone else job.sides
-        found = {
-            name: json.loads(
-                child("-m", "benchmarks.speed", "--side", group, str(index), name, numpyro=name.startswith("numpyro"))
-            )
-            for name in names
-        }
+        found = {}
+        for name in ["jaxortho"] if options.alone else job.sides:
+            if (side := job.sides[name]) not in measured:
+                arguments = ("-m", "benchmarks.speed", "--side", group, str(index), name)
+                measured[side] = json.loads(child(*arguments, numpyro=name.startswith("numpyro")).splitlines()[-1])
+            found[name] = measured[side]
         own = found.pop("jaxortho")
         cells = [job.name, duration(own["later"]), duration(own["first"]), "{:.0f} / {:.0f}".format(*own["memory"])]
         if found:
@@ -104,11 +104,11 @@ def start_up(options):
         np.savez(f"{folder}/data.npz", **arrays(simulate(d.standard, (1000,))))
         for name, script in scripts.items():
             times = []
-            for _ in range(4):
+            for _ in range(3):
                 began = time.perf_counter()
                 child("-c", (LOAD + script).format(folder=folder), numpyro=name == "numpyro")
                 times.append(time.perf_counter() - began)
-            print(f"| {name} | {duration(statistics.median(times[1:]))} |", flush=True)
+            print(f"| {name} | {duration(min(times[1:]))} |", flush=True)
 
 
 def main():

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import jaxortho as jo
 from benchmarks import peers
+from benchmarks.jobs import arrays
 from tests.support import LIMIT, assert_same, compilations, errors_between, flat_draws, simulate
 
 POPULATION = {"sigma": jo.HalfNormal(5), "x_mean": jo.Normal(0, 10), "x_sd": jo.LogNormal(0, 1)}
@@ -28,14 +29,14 @@ def test_a_straight_curve_is_a_line():
 
 
 def test_matches_nuts_on_explicit_true_points():
-    data = simulate("curve", 30)
-    f, start = data["model"].function, data.pop("model").start
-    fit = jo.fit(**data, model=jo.Curve(f, start, priors=POPULATION | {"beta": jo.Normal(0, 10)}))
-    found = peers.numpyro(peers.latent_curve(f, start, 30), data, draws=2000)(data, 0)
+    def f(x, b, xp=jnp):
+        return b[0] * xp.exp(b[1] * x)
+
+    data = simulate("curve", 30) | {"model": jo.Curve(f, [1, 0.5], priors=POPULATION | {"beta": jo.Normal(0, 10)})}
+    found = peers.numpyro(peers.latent_curve(f, [1, 0.5], 30), arrays(data), draws=2000)(arrays(data), 0)
     explicit = np.concatenate([np.moveaxis(found["beta"], -1, 0), found["sigma"][None]])
-    assert errors_between(flat_draws(fit), explicit) < LIMIT
-    without_x_errors = jo.fit(**data | {"x_err": 0}, model=jo.Curve(f, start, priors={"beta": jo.Normal(0, 10)}))
-    assert errors_between(flat_draws(without_x_errors), explicit) > LIMIT
+    assert errors_between(flat_draws(jo.fit(**data)), explicit) < LIMIT
+    assert errors_between(flat_draws(jo.fit(**data | {"x_err": 0.15})), explicit) > LIMIT
 
 
 def test_large_curve_with_a_skewed_population():
