@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxortho._arrays import Array, diagonal, next_power_of_two, outer
+from jaxortho._arrays import Array, next_power_of_two, outer
 from jaxortho._columns import Columns, in_unit, is_table, labelled, misplaced, numbers, unit_of
 from jaxortho._dataset import Arguments, Dataset, Layout
 from jaxortho._engine import Engine, numerics
@@ -196,27 +196,28 @@ def predict_x(
         rows, rng = _new_rows(y, y_err, fit.layout, table, "y"), np.random.default_rng(seed)
         parameters = parameter_draws(fit, _draw_count(draws, rows.size), seed)
         inverse = _Inverse(fitted, parameters, within)
-        values = np.broadcast_to((rows.z[0, 0] - centre[1]) / spread[1], (len(parameters), rows.size))
-        guess = inverse(values)[0]
         examples, outlier = _kinds_of_row(fitted, parameters, rng)
-        errors = _errors_like_fitted(fitted, centre[0] + spread[0] * guess.mean(0), examples)
-        given = {} if y_err is None else _variances(rows, spread, 1, slice(None))
-        noise = with_scatter(fitted, parameters, _resized(errors, given), outlier)
+        scores, result = stratified_normal(rng, (len(parameters), 1)), np.empty((4, len(parameters), rows.size))
         # On a curve most of the noise goes through the inverse itself, and the rest through its tangent.
-        bent = 0.0 if straight else 0.9
-        moved = np.sqrt(bent * noise[..., 1, 1]) * stratified_normal(rng, (len(parameters), 1))
-        mean, slope = inverse(values - moved)
-        variance = (1 - bent) * noise[..., 1, 1] * slope**2
-        if x_is == "measured":
-            leak = np.nan_to_num(noise[..., 0, 1] / noise[..., 1, 1])
-            mean = mean + leak * moved
-            variance = (
-                (1 - bent) * noise[..., 1, 1] * (slope - leak) ** 2 + diagonal(noise)[..., 0] - leak * noise[..., 0, 1]
-            )
-        sd = spread[0] * np.sqrt(np.maximum(variance, 0)) + np.where(rows.weight[0] > 0, 0 * mean, np.nan)
-        guess, mean = (centre[0] + spread[0] * array + 0 * sd for array in (guess, mean))
-        low, high = centre[0] + spread[0] * inverse.reach
-        return Prediction(guess, mean + sd * rng.standard_normal(sd.shape), mean, sd, (low, high))
+        bent, step = 0.0 if straight else 0.9, max(2**21 // len(parameters), 1)
+        for part in (slice(start, start + step) for start in range(0, rows.size, step)):
+            values = np.tile((rows.z[0, 0, part] - centre[1]) / spread[1], (len(parameters), 1))
+            guess = centre[0] + spread[0] * inverse(values)[0]
+            given = {} if y_err is None else _variances(rows, spread, 1, part)
+            errors = _resized(_errors_like_fitted(fitted, guess.mean(0), examples), given)
+            noise = with_scatter(fitted, parameters, errors, outlier)
+            xx, xy, yy = noise[..., 0, 0], noise[..., 0, 1], noise[..., 1, 1]
+            moved = np.sqrt(bent * yy) * scores
+            mean, slope = inverse(values - moved)
+            variance = (1 - bent) * yy * slope**2
+            if x_is == "measured":
+                leak = np.nan_to_num(xy / yy)
+                mean, variance = mean + leak * moved, (1 - bent) * yy * (slope - leak) ** 2 + xx - leak * xy
+            mean, sd = centre[0] + spread[0] * mean, spread[0] * np.sqrt(np.maximum(variance, 0)) + 0 * mean
+            result[:, :, part] = guess, mean + sd * rng.standard_normal(sd.shape), mean, sd
+    result[:, :, np.broadcast_to(rows.weight[0] == 0, rows.size)] = np.nan
+    low, high = centre[0] + spread[0] * inverse.reach
+    return Prediction(result[0], result[1], result[2], result[3], (low, high))
 
 
 class _Inverse:
