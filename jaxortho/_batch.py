@@ -154,8 +154,8 @@ class Batch:
         if self.engine.accelerated:
             room = min(self.engine.memory // 128 // numbers, 2**17)
             return min(1 << max(room.bit_length() - 1, 0), max(1 << (count - 1).bit_length(), 256))
-        room = min(2**21 // numbers, max(count // CORES, 8), 64 if isinstance(self.rule, NUTS) else 2048)
-        room = min(room, 256) if isinstance(self.rule, Laplace) else room
+        most = {NUTS: 64 if isinstance(self.model, Linear) else 8, Laplace: 256}.get(type(self.rule), 2048)
+        room = min(2**21 // numbers, max(count // CORES, 8), most)
         return next(size for size in (2048, 256, 64, 8, 1) if size <= max(room, 1)) * len(self.engine.devices)
 
     def tasks(self) -> Iterator[tuple[Array, int]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +18,7 @@ from jaxortho._mode import find_mode
 from jaxortho._models import Custom, Implicit
 from jaxortho._newton import Optimum
 from jaxortho._parameters import Choices, Parameter, build_space
+from jaxortho._passes import exact_log_densities
 from jaxortho._point import describe, flag_failures
 from jaxortho._population import components_for_a_curve, non_normality, population_parameters
 from jaxortho._priors import Normal
@@ -35,11 +37,10 @@ from jaxortho._problem import (
     stated_components,
     weigh_for_least_squares,
 )
-from jaxortho._quadrature import ladder
+from jaxortho._quadrature import Quadrature, ladder
 from jaxortho._rows import Rows
 from jaxortho._rules import MAP, MLE, ODR, Grid, LeastSquares, Rule
 from jaxortho._squares import solve_squares
-from jaxortho._subsample import exact_log_densities
 from jaxortho._survey import SAMPLE_ROWS, Survey
 from jaxortho._table import Table
 
@@ -281,39 +282,32 @@ class _Planner:
         root[:, :own, :own] = np.nan_to_num(self.root / size) / np.sqrt(self.count)[:, None, None]
         points = np.random.default_rng(0).standard_normal((8, space.size)) @ root.mT
         points = np.clip(points, *(end[:, None] for end in space.box(numbers)))
-        found: dict[object, Array] = {}
 
-        def log_density(quadrature: object) -> Array:
-            if quadrature not in found:
-                density = Density(replace(form, quadrature=quadrature), space)  # type: ignore[call-arg]
-                found[quadrature] = exact_log_densities(replace(trial, density=density), points)
-            return found[quadrature]
+        @cache
+        def log_density(rule: Quadrature) -> Array:
+            density = Density(replace(form, quadrature=rule), space)  # type: ignore[call-arg]
+            return exact_log_densities(replace(trial, density=density), points)
 
-        candidates, references = ladder(len(form.noisy))
-        pending = ~problem.hopeless & ~problem.exact
-        for candidate in candidates:
-            error = np.where(pending, np.inf, 0.0)
-            # A rule's gradient is less exact than its value. With many rows, the cheapest one's error shows.
-            eligible = (self.count <= SAMPLE_ROWS) | (candidate is not candidates[0] or len(form.noisy) > 2)
-            for reference in references:
-                if (eligible & (error > QUADRATURE_TOLERANCE)).any():
-                    own_error = np.std(log_density(candidate) - log_density(reference), axis=1)
-                    error = np.where(eligible & (error > QUADRATURE_TOLERANCE), np.fmin(error, own_error), error)
-            settled = error <= QUADRATURE_TOLERANCE
-            if candidate is candidates[-1]:
-                flag(
-                    problem.trouble,
-                    ~settled,
-                    lambda member: self.quadrature_failure(log_density(candidates[-1])[member]),
-                )
-                settled[:] = True
-            members = np.flatnonzero(settled & (pending | (candidate is candidates[0])))
+        def posed(rule: Quadrature, members: Array) -> Iterator[tuple[Array, Problem]]:
             if len(members):
-                density = replace(problem.density, form=replace(form, quadrature=candidate))  # type: ignore[call-arg]
-                yield members, replace(problem, density=density, quadrature_error=error).take(members)
-            pending = pending & ~settled
-            if not pending.any():
-                return
+                density = replace(problem.density, form=replace(form, quadrature=rule))  # type: ignore[call-arg]
+                yield members, replace(problem, density=density, quadrature_error=error.copy()).take(members)
+
+        comparisons = ladder(len(form.noisy))
+        cheapest, finest = comparisons[0][0], comparisons[-1][0]
+        pending = ~problem.hopeless & ~problem.exact
+        error = np.where(pending, np.inf, 0.0)
+        for candidate, reference in comparisons:
+            # A rule's gradient is less exact than its value. With many rows, the cheapest one's error shows.
+            trying = pending & ((self.count <= SAMPLE_ROWS) | (candidate != cheapest or len(form.noisy) > 2))
+            if trying.any():
+                error[trying] = np.std(log_density(candidate) - log_density(reference), axis=1)[trying]
+                settled = trying & (error <= QUADRATURE_TOLERANCE)
+                pending &= ~settled
+                yield from posed(candidate, np.flatnonzero(settled))
+        flag(problem.trouble, pending, lambda member: self.quadrature_failure(log_density(finest)[member]))
+        yield from posed(finest, np.flatnonzero(pending))
+        yield from posed(cheapest, np.flatnonzero(problem.hopeless | problem.exact))
 
     @staticmethod
     def quadrature_failure(log_density: Array) -> str:

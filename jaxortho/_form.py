@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxortho._arrays import Array
 from jaxortho._models import POPULATION_NAMES
-from jaxortho._priors import Foreign
 from jaxortho._rows import Rows
 from jaxortho._space import Space, Values
 
@@ -84,9 +83,9 @@ class Form:
         return False
 
     @property
-    def curved(self) -> bool:
-        """Whether parameters may trade off along bent ridges."""
-        return True
+    def ridge(self) -> tuple[str, ...]:
+        """The parameters that may trade off along a bent ridge. They come first in the position."""
+        return ()
 
     @property
     def scaled(self) -> bool:
@@ -206,8 +205,7 @@ class Density:
 
     @property
     def elementary(self) -> bool:
-        foreign = any(isinstance(family, Foreign) for slot in self.space.slots for family in slot.families)
-        return self.form.elementary and not foreign
+        return self.form.elementary and self.space.elementary
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -228,19 +226,24 @@ class Density:
         values = self.values(position, constants)
         return jnp.concatenate([values[name].ravel() for name, _ in self.shapes])
 
+    def prior(self, position: Array, constants: Constants) -> tuple[Values, Array]:
+        """The parameters, and the part of the log density that is not a sum over rows."""
+        decoded, log_jacobian = self.space.decode(position, constants.table)
+        values = self.form.resolve(decoded, constants)
+        shared = self.form.shared_term(values, constants)
+        return values, log_jacobian + self.space.log_prior(values, constants.table) + shared
+
     def terms(self, position: Array, constants: Constants, rows: Rows) -> tuple[Array, Array]:
         """These rows' part of the log density, and each one's weighted log-likelihood.
 
         The prior is shared out by weight, so the parts of any split of the rows add up to the whole.
         """
-        decoded, log_jacobian = self.space.decode(position, constants.table)
-        values = self.form.resolve(decoded, constants)
+        values, once = self.prior(position, constants)
         each = rows.weight * self.form.log_likelihood(values, rows, constants.frame)
-        once = log_jacobian + self.space.log_prior(values, constants.table) + self.form.shared_term(values, constants)
         return each.sum() + once * (rows.weight.sum() / constants.count), each
 
-    def log_density(self, position: Array, constants: Constants, rows: Rows) -> Array:
-        return self.terms(position, constants, rows)[0]
+    def log_density(self, position: Array, constants: Constants, rows: Rows | None) -> Array:
+        return self.prior(position, constants)[1] if rows is None else self.terms(position, constants, rows)[0]
 
 
 def places(shapes: Shapes) -> dict[str, slice]:

@@ -31,7 +31,7 @@ def sample(rule: Laplace, engine: Engine, density: Density, target: Target, seed
     half = rng.standard_normal(((rule.draws + 1) // 2, size))
     standard = np.concatenate([half, -half])[: rule.draws]
     z = standard * (1 + WIDENING / np.sqrt(size))
-    work = target.rows.size * density.form.width
+    work = target.work(density)
     engine = engine.for_work(count * work * 32)
     shared = (z, -0.5 * np.square(standard).sum(1))
     log_density, weight, k = engine.map(_weigh, density, (target,), work * 8, shared)

@@ -25,7 +25,7 @@ def _descend(density: Density, box: tuple[Array, Array], constants: Constants, r
     """L-BFGS with backtracking, as one loop around one gradient: small to compile, and cheap under vmap."""
     import optax
 
-    solver = optax.scale_by_lbfgs(memory_size=10)
+    solver = optax.scale_by_lbfgs(memory_size=min(max(2 * density.space.size, 10), 40))
     objective = jax.value_and_grad(lambda position: -density.log_density(position, constants, rows) / constants.count)
     start = jnp.zeros(density.space.size)
     tolerance = 1e-3 / jnp.minimum(constants.count, 1e4)

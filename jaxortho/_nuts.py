@@ -40,10 +40,7 @@ class _Sampler(NamedTuple):
     draws: int
     doublings: int
     vectorise: bool
-
-    @property
-    def elementary(self) -> bool:
-        return self.density.elementary
+    elementary: bool
 
 
 def _half_orbit(size: int) -> tuple[int, float]:
@@ -104,7 +101,7 @@ def _run(engine: Engine, sampler: _Sampler, target: Target, warp: Array, seeds: 
     size = target.root.shape[2]
     carried = np.zeros((*seeds.shape, 2 * size + 6))
     records: Array = None
-    work = target.rows.size * sampler.density.form.width * seeds.shape[1]
+    work = target.work(sampler.density) * seeds.shape[1]
     total, first = attempt.warmup + attempt.thinning * sampler.draws, 0
     length = max(2**21 * (64 if engine.accelerated else 1) // (work * attempt.thinning**2), 1)
     while first < total:
@@ -138,15 +135,16 @@ def sample(rule: NUTS, engine: Engine, density: Density, target: Target, seeds: 
     """`seeds` has one number for each data set."""
     count, result = len(seeds), None
     pending, size = np.arange(count), target.root.shape[2]
-    quadratic = density.form.curved and size <= 10
+    quadratic = bool(density.form.ridge) and size <= 10
+    elementary = density.space.elementary if target.rows is None else density.elementary
     warp = identity(count, size, quadratic)
     for number, attempt in enumerate(ATTEMPTS):
-        own = engine.for_work(len(pending) * target.rows.size * density.form.width * (32 if engine.batch else 1))
+        own = engine.for_work(len(pending) * target.work(density) * (32 if engine.batch else 1))
         if rule.chain_method != "auto":
             own = replace(own, vectorise=rule.chain_method != "parallel")
         # Under vmap every draw waits for the longest trajectory, so the first attempt is kept short.
         doublings = _half_orbit(size)[0] if own.vectorise and number == 0 else 8
-        sampler = _Sampler(density, rule.draws, doublings, own.vectorise)
+        sampler = _Sampler(density, rule.draws, doublings, own.vectorise, elementary)
         streams = np.arange(number * rule.chains, (number + 1) * rule.chains, dtype=np.uint32)
         records = _run(own, sampler, target, warp, seeds[pending, None] + streams * np.uint32(0x9E3779B9), attempt)
         z = records[..., : -len(STATS)]

@@ -31,14 +31,15 @@ class Quadrature(NamedTuple):
         return max(self.searches, 1) * (self.points**noisy if noisy <= 3 else self.points * 2 * noisy)
 
 
-def ladder(noisy: int) -> tuple[list[Quadrature], list[Quadrature]]:
-    """Rules to try, cheapest first, and the finer ones that they are checked against."""
-    rules = {
+def ladder(noisy: int) -> list[tuple[Quadrature, Quadrature]]:
+    """Pairs of a rule to try and a finer one to check it against, cheapest first."""
+    rules, checks = {
         1: ([(1, 5), (1, 9), (2, 16), (0, 64), (0, 256)], [(0, 96), (0, 600), (2, 48)]),
         2: ([(1, 3), (1, 6), (1, 12), (0, 32)], [(1, 20), (0, 48)]),
         3: ([(1, 3), (1, 5), (1, 8)], [(1, 11)]),
     }.get(noisy, ([(1, 1), (1, 16)], [(1, 64)]))
-    return [Quadrature(*rule) for rule in rules[0]], [Quadrature(*rule) for rule in rules[1]]
+    pairs = [(Quadrature(*rule), Quadrature(*check)) for rule in rules for check in checks]
+    return sorted(pairs, key=lambda pair: 8 * pair[0].size(noisy) + pair[1].size(noisy))
 
 
 def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[np.ndarray, np.ndarray]:

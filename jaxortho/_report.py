@@ -158,8 +158,9 @@ def _notes(fit: Any) -> list[tuple[str, str]]:
     if "mswd" in found:
         method += f" Chi-square {found['chi2']:.5g} on {found['dof']:g} degrees of freedom:"
         method += f" MSWD {found['mswd']:.4g}, p = {found['p_value']:.3g}."
-    if found.get("subsample_rows"):
-        method += f" All rows count, through a patched subsample of {found['subsample_rows']:,}"
+    if found.get("subsample_error"):
+        rows = found["subsample_rows"]
+        method += f" All rows count, through {f'a patched subsample of {rows:,}' if rows else 'a polynomial'}"
         method += f" whose log density is off by {found['subsample_error']:.1g}."
     notes = [("Rule", method)]
     if fit.fitted:

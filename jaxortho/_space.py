@@ -86,6 +86,10 @@ class Space:
     def size(self) -> int:
         return len(self.free)
 
+    @property
+    def elementary(self) -> bool:
+        return not any(isinstance(family, Foreign) for slot in self.slots for family in slot.families)
+
     def per_position(self, read: Any) -> np.ndarray:
         """`read(slot, element)` for each entry of the position."""
         return np.array([read(slot, index) for slot in self.slots for index in range(slot.size)])[self.free]

@@ -1,20 +1,20 @@
-"""Sampling with many rows in a few passes: a patched subsample, checked against all rows."""
+"""Sampling in a few passes: on a polynomial or a patched subsample that is checked against all rows."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxortho._arrays import Array, put, take
-from jaxortho._engine import loops
 from jaxortho._errors import flag
-from jaxortho._form import Constants, Density
 from jaxortho._mode import expand
 from jaxortho._newton import Optimum
-from jaxortho._patch import bend_at, cubic_points, curl_of, fitted_cubic, matching_quadratic
+from jaxortho._passes import POINTS_A_PASS, by_influence, exact_log_densities, probes
+from jaxortho._patch import bend_at, curl_of, fitted_polynomial, matching_quadratic, term_count
 from jaxortho._problem import Problem
 from jaxortho._progress import stage
+from jaxortho._ridge import straightened
 from jaxortho._rows import Rows
 from jaxortho._table import Lottery, Table
 from jaxortho._target import Draws, Target, log_densities, whitening
@@ -22,55 +22,18 @@ from jaxortho._target import Draws, Target, log_densities, whitening
 SIZES = (64, 256, 1024, 8192, 65536, 524288)
 MOST_ROWS_AT_ONCE = 2**24
 TOLERANCE = 0.02  # for the standard deviation of the log ratio; near the Monte Carlo error
-CHECKED_DRAWS = 64
-_PAIRS = 7
 
 # draw(target, members)
 Sampler = Callable[[Target, Array], Draws]
+Candidate = tuple[Target, Array]  # a stand-in for all rows, and the error to expect of it
 
 
-@loops
-def _probe(
-    density: Density, points: Array, contrast: Array, count: Array, constants: Constants, rows: Rows
-) -> tuple[Array, Array]:
-    """The log density at the first `count` points, and for each row a contrast of its terms over them."""
+class _Round(NamedTuple):
+    """Stand-ins that share their passes over all rows."""
 
-    def visit(index: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
-        log_density, each = density.terms(points[index], constants, rows)
-        return found[0].at[index].set(log_density), found[1] + contrast[index] * each
-
-    totals, contrasts = jax.lax.fori_loop(0, count, visit, (jnp.zeros(len(points)), jnp.zeros(rows.size)))
-    return totals, jnp.abs(contrasts)
-
-
-def _scan(problem: Problem, points: Array, contrast: Array = 0.0) -> Iterator[tuple[Rows, Array, Array]]:
-    """At most CHECKED_DRAWS points, padded so that every use shares one compilation."""
-    count, density = points.shape[1], problem.density
-    arguments = points[:, np.arange(CHECKED_DRAWS) % count], np.resize(contrast, (1, CHECKED_DRAWS)), np.array([count])
-    return problem.table.scan(_probe, density, *arguments, problem.constants, width=4 * density.form.width)
-
-
-def exact_log_densities(problem: Problem, points: Array) -> Array:
-    """On all rows, at points of shape (data sets, points, position)."""
-
-    def one_pass(start: int) -> Array:
-        return problem.table.add(totals for _, totals, _ in _scan(problem, points[:, start : start + CHECKED_DRAWS]))
-
-    starts = range(0, points.shape[1], CHECKED_DRAWS)
-    each = map if problem.table.distributed else problem.table.engine.each
-    return np.hstack(list(each(one_pass, starts)))[:, : points.shape[1]]
-
-
-def _by_influence(problem: Problem, points: Array, size: int) -> tuple[Lottery, Array]:
-    """Rows drawn by their share of the curvature, and the log density at the points on the way."""
-    stage("weighing rows")
-    floor = problem.density.space.size / problem.constants.count[:, None]
-    lottery, totals = Lottery(size), []
-    for rows, total, influence in _scan(problem, points, np.append([-1.0, -1.0], np.full(2 * _PAIRS, 1 / _PAIRS))):
-        lottery.add(rows, influence + floor * rows.weight)
-        totals.append(total)
-    lottery.close(problem.table)
-    return lottery, problem.table.add(totals)[:, : points.shape[1]]
+    sizes: list[int]  # 0 is a polynomial alone
+    degree: int = 2  # of that polynomial
+    points: int = 0  # that polynomials are fitted to; with none, a quadratic matches derivatives
 
 
 def _rows_in_a_pass(problem: Problem) -> int:
@@ -78,76 +41,89 @@ def _rows_in_a_pass(problem: Problem) -> int:
     return max(problem.table.block_rows or 0, problem.rows.max())
 
 
-def _sizes(problem: Problem) -> list[int]:
-    return [size for size in SIZES if 4 * size <= _rows_in_a_pass(problem)]
+def _rounds(rows: int, sampled: int, effort: float) -> list[_Round]:
+    """A fitted polynomial needs hundreds of passes, but then few rows will do, or none."""
+    sizes = [size for size in SIZES if 4 * size <= rows]
 
+    def points(degree: int, per_term: int) -> int:
+        wanted = -(-per_term * term_count(sampled, degree) // POINTS_A_PASS) * POINTS_A_PASS
+        return wanted if wanted * max(rows, 1024) < 256 * effort and wanted <= 2048 else 0
 
-def _candidates(
-    problem: Problem, mode: Optimum, whole: Target, bend: Array, effort: float
-) -> Iterator[tuple[Target, Array]]:
-    """Ever larger patched subsamples, each with the error to expect of it."""
-    density, constants, table = problem.density, problem.constants, problem.table
-    most, sampled = _rows_in_a_pass(problem), whole.root.shape[2]
-    # A cubic needs hundreds of passes, but then far fewer rows will do.
-    passes = cubic_points(density)
-    cubic = passes * max(most, 1024) < 256 * effort and sampled <= 16
-    sizes = _sizes(problem)[not cubic :]
     if not (effort and sizes):
-        return
-    rng, lottery = np.random.default_rng(0), Lottery(0)
-    half = rng.standard_normal((_PAIRS, sampled))
-    probes = np.concatenate([0 * half[:2], half, -half])[None]
-    z = 1.1 * rng.standard_normal((1, passes, sampled)) if cubic else probes
-    exact = exact_log_densities(problem, whole.positions(z)) if cubic else None
+        return []
+    if not points(3, 2):
+        return [_Round(sizes[1:])] if sizes[1:] else []
+    degree = 4 if rows <= 4096 and points(4, 6) else 3
+    least = 512 if degree == 4 else 4096  # below this, a likelihood is seldom close to such a polynomial
+    quick = [_Round([0], degree, points(degree, 2))] if rows > least else []
+    more = points(degree, 6)
+    return [*quick, _Round([0] * (rows >= least and more > 0) + sizes, degree, more or points(degree, 2))]
+
+
+def _subsamples(problem: Problem, whole: Target, sizes: list[int]) -> Iterator[tuple[Rows | None, Array]]:
+    """Each size's rows, with the exact log density at the probes."""
+    lottery, points, exact = Lottery(0), whole.positions(probes(whole.root.shape[2])), None
     for size in sizes:
         if size >= lottery.capacity:
-            lottery, at_probes = _by_influence(problem, whole.positions(probes), max(size, SIZES[2]))
-        target = whole._replace(rows=lottery.sample(size, constants.count))
-        engine = table.engine.for_work(problem.members * size)
-        if cubic:
-            gaps = exact - whole.peak[:, None] - engine.map(log_densities, density, (target, z), size)
-            patch, expected = fitted_cubic(density, bend, whole.away(z), gaps)
+            lottery, exact = by_influence(problem, points, max(size, SIZES[2]))
+        yield lottery.sample(size, problem.constants.count) if size else None, exact
+
+
+def _candidates(problem: Problem, mode: Optimum, whole: Target, bend: Array, plan: _Round) -> Iterator[Candidate]:
+    density, sampled = problem.density, whole.root.shape[2]
+    z = 1.1 * np.random.default_rng(0).standard_normal((1, plan.points, sampled)) if plan.points else probes(sampled)
+    exact = exact_log_densities(problem, whole.positions(z)) - whole.peak[:, None] if plan.points else None
+    for rows, at_probes in _subsamples(problem, whole, plan.sizes):
+        target = whole._replace(rows=rows)
+        engine = problem.table.engine.for_work(problem.members * target.size)
+        if plan.points:
+            gaps = exact - engine.map(log_densities, density, (target, z), target.work(density))
+            degree = plan.degree if rows is None else 3
+            patch, expected = fitted_polynomial(density, degree, bend, whole.straight(z), gaps)
             yield target._replace(patch=patch), expected
         else:
-            own = expand(density, mode.position, constants, Table.of(target.rows, engine))
-            target = target._replace(patch=matching_quadratic(bend, own, mode.local))
-            yield target, np.std(engine.map(log_densities, density, (target, z), size) - at_probes, axis=1)
+            own = expand(density, mode.position, problem.constants, Table.of(target.rows, engine))
+            target = target._replace(patch=matching_quadratic(bend, whole.bow, own, mode.local))
+            patched = engine.map(log_densities, density, (target, z), target.work(density))
+            yield target, np.std(patched - at_probes, axis=1)
 
 
 def draw(problem: Problem, mode: Optimum, sampler: Sampler, effort: float) -> Draws:
-    """Draws from the smallest subsample that passes the check, or else from all rows.
+    """Draws from the cheapest stand-in that passes the check, or else from all rows.
 
-    `effort` is about how many passes sampling would take. With 0, no subsample is tried.
+    `effort` is about how many passes sampling would take. With 0, no stand-in is tried.
     """
-    count, root = problem.members, whitening(problem.density, mode.local.hessian)
-    whole = Target(problem.constants, problem.sample, mode.position, root, -mode.local.value)
-    bend = bend_at(problem.density, problem.constants.table, mode.position)
-    whole = whole._replace(curl=curl_of(problem.density, root, bend))
-    result, pending, most = None, np.arange(count), _rows_in_a_pass(problem)
-    for target, expected in _candidates(problem, mode, whole, bend, effort):
-        size = target.rows.size
-        # Where all rows cannot be held at once, the largest subsample is the answer, whatever its error.
-        final = (problem.table.distributed or most > MOST_ROWS_AT_ONCE) and size == _sizes(problem)[-1]
-        trying = pending[(expected[pending] < TOLERANCE) | final]
-        if not len(trying):
-            continue
-        target = take(target, trying)
-        drawn = sampler(target, trying)
-        error = _measured_error(problem.take(trying), target, drawn)
-        drawn.diagnostics.update(subsample_error=error, subsample_rows=np.full(len(trying), size))
-        flag(drawn.trouble, ~(error < TOLERANCE), "No subsample stands in for all rows here. Try exact=True.")
-        result = put(result, trying, drawn, count)
-        pending = np.setdiff1d(pending, trying[(error < TOLERANCE) | final])
-        if not len(pending):
-            return result
-    drawn = sampler(take(whole._replace(rows=problem.table.whole()), pending), pending)
-    drawn.diagnostics.update(subsample_error=np.zeros(len(pending)), subsample_rows=np.zeros(len(pending), int))
-    return put(result, pending, drawn, count)
+    density, count, most = problem.density, problem.members, _rows_in_a_pass(problem)
+    root, bend = whitening(density, mode.local.hessian), bend_at(density, problem.constants.table, mode.position)
+    whole = Target(problem.constants, None, mode.position, root, -mode.local.value, curl_of(density, root, bend))
+    if most <= 2**16:  # as rows are added, ridges straighten and passes grow costly
+        whole = straightened(density, whole, mode.local.hessian, partial(exact_log_densities, problem))
+    result, pending = None, np.ones(count, bool)
+    for plan in _rounds(most, root.shape[2], effort):
+        entered = np.flatnonzero(pending)
+        for target, expected in _candidates(problem.take(entered), *take((mode, whole, bend), entered), plan):
+            # Where all rows cannot be held at once, the largest subsample is the answer, whatever its error.
+            final = (problem.table.distributed or most > MOST_ROWS_AT_ONCE) and 0 < target.size == plan.sizes[-1]
+            hopeful = np.flatnonzero(pending[entered] & ((expected < TOLERANCE) | final))
+            if not len(hopeful):
+                continue
+            trying, target = entered[hopeful], take(target, hopeful)
+            drawn = sampler(target, trying)
+            error = _measured_error(problem.take(trying), target, drawn)
+            drawn.diagnostics.update(subsample_error=error, subsample_rows=np.full(len(trying), target.size))
+            flag(drawn.trouble, ~(error < TOLERANCE), "No subsample stands in for all rows here. Try exact=True.")
+            result, pending[trying] = put(result, trying, drawn, count), ~((error < TOLERANCE) | final)
+            if not pending.any():
+                return result
+    left = np.flatnonzero(pending)
+    drawn = sampler(take(whole._replace(rows=problem.table.whole()), left), left)
+    drawn.diagnostics.update(subsample_error=np.zeros(len(left)), subsample_rows=np.zeros(len(left), int))
+    return put(result, left, drawn, count)
 
 
 def _measured_error(problem: Problem, target: Target, drawn: Draws) -> Array:
     stage("checking against all rows")
     z, log_density = (np.asarray(a).reshape(len(a), -1, *a.shape[3:]) for a in (drawn.z, drawn.stats["lp"]))
-    chosen = np.linspace(0, z.shape[1] - 1, CHECKED_DRAWS).astype(int)
+    chosen = np.linspace(0, z.shape[1] - 1, POINTS_A_PASS).astype(int)
     exact = exact_log_densities(problem, target.positions(z[:, chosen]))
     return np.std(exact - log_density[:, chosen], axis=1, ddof=1)

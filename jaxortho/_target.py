@@ -1,11 +1,12 @@
 """What a sampler sees: a log density in coordinates whitened at the mode."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxortho._arrays import Array, inverse_root, lower_root, namespace
+from jaxortho._arrays import Array, inverse_root, lower_root, namespace, outer
 from jaxortho._engine import Engine
 from jaxortho._form import Constants, Density
 from jaxortho._patch import Patch, patch_value
@@ -13,20 +14,38 @@ from jaxortho._patch import Patch, patch_value
 
 class Target(NamedTuple):
     constants: Constants
-    rows: Any
+    rows: Any  # None where the patch alone stands for them
     centre: Array
     root: Array  # position = centre + root @ z
     peak: Array  # the log density at the centre
     curl: Array = None  # where given, the position also moves by curl @ (root @ z)**2
+    bow: Array = None  # and then by bow @ the products of the first few entries of that move
     patch: Patch | None = None
 
-    def away(self, z: Array) -> Array:
-        """From the centre, for one data set's point or for (data sets, points, sampled)."""
+    @property
+    def size(self) -> int:
+        return 0 if self.rows is None else self.rows.size
+
+    def work(self, density: Density) -> int:
+        """About how many numbers one evaluation touches."""
+        return self.size * density.form.width or 32
+
+    def straight(self, z: Array) -> Array:
+        """From the centre, before the bow: for one data set's point or for (data sets, points, sampled)."""
         away = z @ self.root.mT
         return away if self.curl is None else away + (away * away) @ self.curl.mT
 
+    def bowed(self, away: Array) -> Array:
+        if self.bow is None:
+            return away
+        first = away[..., : math.isqrt(self.bow.shape[-1])]
+        return away + outer(first, first).reshape(*first.shape[:-1], -1) @ self.bow.mT
+
+    def position(self, z: Array) -> Array:
+        return self.centre + self.bowed(self.straight(z))
+
     def positions(self, z: Array) -> Array:
-        return self.centre[:, None] + self.away(z)
+        return self.centre[:, None] + self.bowed(self.straight(z))
 
 
 class Draws(NamedTuple):
@@ -51,22 +70,19 @@ def whitening(density: Density, hessian: Array) -> Array:
 
 
 def whitened_log_density(density: Density, target: Target, z: Array) -> Array:
-    away = target.away(z)
-    total = density.log_density(target.centre + away, target.constants, target.rows) - target.peak
-    return total if target.patch is None else total + patch_value(density, target.patch, away)
+    total = density.log_density(target.position(z), target.constants, target.rows) - target.peak
+    return total if target.patch is None else total + patch_value(density, target.patch, target.straight(z))
 
 
 def log_densities(density: Density, target: Target, z: Array) -> Array:
     """A kernel: at each of many points, a few at a time."""
-    together = 1 << max(14 - (target.rows.size * density.form.width).bit_length(), 0)
+    together = 1 << max(14 - target.work(density).bit_length(), 0)
     together = np.gcd(len(z), 1000) if together >= len(z) // 2 else np.gcd(len(z), together)
     return jax.lax.map(lambda point: whitened_log_density(density, target, point), z, batch_size=int(together))
 
 
 def _values(density: Density, target: Target, z: Array) -> Array:
-    return jax.vmap(
-        lambda point: density.flat_values(target.centre + target.away(point), target.constants), out_axes=1
-    )(z)
+    return jax.vmap(lambda point: density.flat_values(target.position(point), target.constants), out_axes=1)(z)
 
 
 def values_at(engine: Engine, density: Density, target: Target, z: Array) -> Array:
