@@ -82,7 +82,7 @@ def percent(shares):
 
 
 def study(name, options):
-    print("\n| design | N | samples | covered, % | ok, % | " + "odrpack, % | " * (name == "curves") + "seconds |")
+    print("\n| design | N | samples | covered, % | ok, % | " + "odrpack, % | " * (name == "curves") + "bias | s |")
     for index, (label, design, rows, sets) in enumerate(STUDIES[name]):
         if not re.search(options.only, f"{label} {rows}"):
             continue
@@ -91,14 +91,17 @@ def study(name, options):
             int(sets * options.share),
             time.perf_counter(),
         )
-        covered, ok, peer = [], [], []
+        covered, ok, peer, scores = [], [], [], []
         for start in range(0, sets, step := max(10**7 // rows, 1)):
             data, truth = design(rng, (min(step, sets - start), rows))
             fits = d.fit_many(data, rule=RULES[options.rule])
             covered.append(held(fits, truth))
             ok.append(fits.ok)
+            scores.append((fits.estimate["beta"] - truth["beta"]) / fits.stderr["beta"])
             peer += [odrpack_held(data, truth, label)] if name == "curves" else []
         shares = [percent(np.concatenate(found).mean(0)) for found in (covered, ok, peer) if found]
+        bias = max(np.nanmean(np.concatenate(scores), 0), key=abs)  # in standard errors, of the worst parameter
+        shares.append(f"{bias:+.2f}")
         print(f"| {label} | {rows:,} | {sets} | {' | '.join(shares)} | {time.perf_counter() - began:.0f} |", flush=True)
 
 

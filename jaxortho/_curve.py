@@ -30,10 +30,6 @@ class Bent(Form):
         return self.function.elementary
 
     @property
-    def ridge(self) -> tuple[str, ...]:
-        return self.function.names
-
-    @property
     def movable(self) -> list[int]:
         return [*self.noisy, *range(self.p, self.p + self.q)]
 
@@ -230,10 +226,6 @@ class Free(Form):
     """The user's own log-likelihood. Its frame is the identity."""
 
     function: UserFunction
-
-    @property
-    def ridge(self) -> tuple[str, ...]:
-        return self.function.names
 
     @property
     def scaled(self) -> bool:

@@ -7,17 +7,17 @@ from functools import cache
 import jax.numpy as jnp
 import numpy as np
 
-from jaxortho._arrays import Array, inverse_root, take, weighted_quantile
+from jaxortho._arrays import Array, inverse_root, matvec, take, weighted_quantile
 from jaxortho._curve import Bent, Explicit, Free, Level
 from jaxortho._errors import flag, no_trouble, require
 from jaxortho._form import Constants, Density, Form, Frame, unflatten
 from jaxortho._function import trace
 from jaxortho._linalg import dot, error_matrix
 from jaxortho._line_start import cloud_of, precision_weights
-from jaxortho._mode import find_mode
+from jaxortho._mode import expand, find_mode
 from jaxortho._models import Custom, Implicit
 from jaxortho._newton import Optimum
-from jaxortho._parameters import Choices, Parameter, build_space
+from jaxortho._parameters import Choices, Parameter, Skew, build_space
 from jaxortho._passes import exact_log_densities
 from jaxortho._point import describe, flag_failures
 from jaxortho._population import components_for_a_curve, non_normality, population_parameters
@@ -38,9 +38,10 @@ from jaxortho._problem import (
     weigh_for_least_squares,
 )
 from jaxortho._quadrature import Quadrature, ladder
+from jaxortho._ridge import skews
 from jaxortho._rows import Rows
-from jaxortho._rules import MAP, MLE, ODR, Grid, LeastSquares, Rule
-from jaxortho._squares import solve_squares
+from jaxortho._rules import MAP, MLE, ODR, Grid, LeastSquares, Rule, Sampling
+from jaxortho._squares import expand_squares, solve_squares
 from jaxortho._survey import SAMPLE_ROWS, Survey
 from jaxortho._table import Table
 
@@ -141,19 +142,25 @@ def _problem(
 
 
 def _from_first_fit(
-    first: Problem, optimum: Optimum, root: Array, names: tuple[str, ...]
+    first: Problem, optimum: Optimum, root: Array, names: tuple[str, ...], rule: Rule
 ) -> tuple[list[Parameter], Array]:
     """Starts at the optimum, under priors that hold a hundredth of one row's information."""
-    trouble = no_trouble(first.members)
-    flag_failures(trouble, first.density, optimum)
+    trouble, density = no_trouble(first.members), first.density
+    flag_failures(trouble, density, optimum)
     values, jacobian = describe(first, optimum.position)
-    one_row = np.sqrt(np.square(jacobian @ root).sum(-1) * first.constants.count[:, None])
-    usable = (trouble == "")[:, None] & (one_row > 0)
-    one_row = np.where(usable, np.maximum(one_row, 1e-14 * abs(values)), np.where(values == 0, 1.0, abs(values)))
-    start, scale = (unflatten(first.density.shapes, flat) for flat in (values, one_row))
-    return [
-        Parameter(name, start[name], scale[name], (Normal, start[name], 10 * scale[name])) for name in names
-    ], trouble
+    spread = np.sqrt(np.square(jacobian @ root).sum(-1))
+    usable = (trouble == "")[:, None] & (spread > 0)
+    one_row = np.maximum(spread * np.sqrt(first.constants.count[:, None]), 1e-14 * abs(values))
+    one_row = np.where(usable, one_row, np.where(values == 0, 1.0, abs(values)))
+    start, scale = (unflatten(density.shapes, flat) for flat in (values, one_row))
+    parameters = [Parameter(name, start[name], scale[name], (Normal, start[name], 10 * scale[name])) for name in names]
+    if not isinstance(rule, Sampling):
+        return parameters, trouble
+    evaluate = expand if optimum.local.squares is None else expand_squares
+    rates = skews(lambda at: evaluate(density, at, first.constants, first.table).hessian, optimum.position, root)
+    rates = np.where(usable, matvec(np.where(jacobian == 0, 0.0, 1 / jacobian), rates), 0.0)
+    rate, reach = (unflatten(density.shapes, flat) for flat in (rates, np.where(usable, 3 * spread, np.inf)))
+    return [own._replace(skew=Skew(rate[own.name], reach[own.name])) for own in parameters], trouble
 
 
 def _with_first_trouble(problem: Problem, trouble: Array, choices: Choices, names: tuple[str, ...]) -> Problem:
@@ -174,7 +181,7 @@ def _custom(request: Request, form: Free, survey: Survey, table: Table) -> Probl
         return _problem(form, _as_given(request.starts), choices, request.rule, *place)
     first = _problem(form, _as_given(request.starts), choices, MAP(), *place).on_sample(survey.sample)
     mode = find_mode(first, 1e-4)
-    parameters, trouble = _from_first_fit(first, mode, inverse_root(mode.local.hessian), names)
+    parameters, trouble = _from_first_fit(first, mode, inverse_root(mode.local.hessian), names, request.rule)
     return _with_first_trouble(_problem(form, parameters, choices, request.rule, *place), trouble, choices, names)
 
 
@@ -246,7 +253,7 @@ class _Planner:
             weighed = rows._replace(var=rows.var + added + 1e-30 * (frame.metric > 0)[..., None], weight=weight)
         factor = np.sqrt(typical) if form.scatter == "errors" else np.ones_like(typical)
         root = inverse_root(optimum.local.squares) * factor[:, None, None]
-        parameters, trouble = _from_first_fit(first, optimum, root, form.function.names)
+        parameters, trouble = _from_first_fit(first, optimum, root, form.function.names, self.request.rule)
         rounding = 1e-14 * (1 + abs(frame.centre / frame.spread).max(1))
         perfect = (squares.max((1, 2)) < rounding**2) & (form.scatter == "errors" or not known.any())
         self.first, self.root, self.noise_added = first, root, added

@@ -83,9 +83,9 @@ class Form:
         return False
 
     @property
-    def ridge(self) -> tuple[str, ...]:
-        """The parameters that may trade off along a bent ridge. They come first in the position."""
-        return ()
+    def curved(self) -> bool:
+        """Whether parameters may trade off along bent ridges."""
+        return True
 
     @property
     def scaled(self) -> bool:

@@ -35,6 +35,10 @@ class Line(Form):
         return not self.components or len(self.noisy) <= UNROLLED
 
     @property
+    def curved(self) -> bool:
+        return False
+
+    @property
     def width(self) -> int:
         return super().width * (1 if self.elementary else len(self.noisy) ** 2)
 

@@ -135,7 +135,7 @@ def sample(rule: NUTS, engine: Engine, density: Density, target: Target, seeds: 
     """`seeds` has one number for each data set."""
     count, result = len(seeds), None
     pending, size = np.arange(count), target.root.shape[2]
-    quadratic = bool(density.form.ridge) and size <= 10
+    quadratic = density.form.curved and size <= 10
     elementary = density.space.elementary if target.rows is None else density.elementary
     warp = identity(count, size, quadratic)
     for number, attempt in enumerate(ATTEMPTS):

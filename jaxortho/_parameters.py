@@ -13,7 +13,14 @@ from jaxortho._columns import numbers
 from jaxortho._errors import DataError, require
 from jaxortho._priors import Exponential, Foreign, HalfNormal, Prior
 from jaxortho._rules import MAP, Grid, Rule, Sampling
-from jaxortho._space import HELD, LOC, LOWER, PRIOR, SCALE, UPPER, Slot, Space
+from jaxortho._space import HELD, LOC, LOWER, PRIOR, SCALE, SKEW, UPPER, Slot, Space
+
+
+class Skew(NamedTuple):
+    """A parameter is best sampled through `exp(rate * t)`."""
+
+    rate: Array
+    reach: Array  # of the posterior; a bound that is nearer keeps its own transform
 
 
 class Parameter(NamedTuple):
@@ -27,6 +34,7 @@ class Parameter(NamedTuple):
     fold: Array = None  # for scatter that may be 0: the least that could be told from 0
     known_as: str | None = None  # the name that the user's options go by
     follows: bool = False
+    skew: Skew | None = None
 
 
 class StatedPrior(NamedTuple):
@@ -139,7 +147,7 @@ _NATURAL_RANGE = {"positive": (0.0, np.inf), "fraction": (0.0, 1.0)}
 
 
 def build_space(parameters: list[Parameter], choices: Choices, rule: Rule) -> tuple[Space, Array]:
-    """The space, with its table of numbers (data sets, 7, elements). Position 0 is the start."""
+    """The space, with its table of numbers (data sets, rows, elements). Position 0 is the start."""
     parameters = [parameter for parameter in parameters if parameter.start[0].size]
     slots, tables = zip(*(_slot(parameter, choices, rule) for parameter in parameters))
     choices.refuse_unknown([parameter.known_as or parameter.name for parameter in parameters])
@@ -151,7 +159,7 @@ def build_space(parameters: list[Parameter], choices: Choices, rule: Rule) -> tu
 def _slot(parameter: Parameter, choices: Choices, rule: Rule) -> tuple[Slot, Array]:
     name, shape = parameter.known_as or parameter.name, parameter.start.shape[1:]
     members = len(parameter.start)
-    table = np.zeros((members, 7, math.prod(shape)))
+    table = np.zeros((members, PRIOR.stop, math.prod(shape)))
     table[:, LOC], table[:, SCALE] = (parameter.start.reshape(members, -1), parameter.scale.reshape(members, -1))
     default, *numbers = parameter.prior
     if not (isinstance(rule, Sampling | Grid | MAP) or parameter.follows):
@@ -183,10 +191,14 @@ def _slot(parameter: Parameter, choices: Choices, rule: Rule) -> tuple[Slot, Arr
         else:
             may_fold = prior is None or isinstance(prior, HalfNormal | Exponential)
             kind = _place(own, parameter, index, rule, may_fold and (lower, upper) == (0, np.inf))
+            if parameter.skew:
+                own[:, SKEW] = _skew_beyond_bounds(parameter, index, lower, upper, own[:, SCALE])
         kinds.append(kind)
         families.append(None if kind in HELD else default if prior is None else _family(prior))
     target = name if any(given[1]) else parameter.name
-    return Slot(parameter.name, shape, tuple(kinds), tuple(families), target, parameter.follows), table
+    return Slot(
+        parameter.name, shape, tuple(kinds), tuple(families), target, parameter.follows, parameter.skew is not None
+    ), table
 
 
 def _family(prior: Any) -> Any:
@@ -218,6 +230,16 @@ def _place(own: Array, parameter: Parameter, index: int, rule: Rule, may_fold: b
         return "between"
     own[:, LOC] = np.log(np.minimum(above, below))
     return "above" if np.isfinite(lower) else "below"
+
+
+def _skew_beyond_bounds(parameter: Parameter, index: int, lower: float, upper: float, scale: Array) -> Array:
+    """For each unit of the position: what is left of the rate after the bend of the bounds' own transform."""
+    assert parameter.skew is not None
+    start, rate, reach = (array.reshape(len(scale), -1)[:, index] for array in (parameter.start, *parameter.skew))
+    above, below = 1 / (start - lower), 1 / (upper - start)
+    skew = (rate - above + below) * scale / np.where(above + below > 0, above + below, 1.0)
+    clear = (lower < start - reach) & (start + reach < upper)
+    return np.where(clear & (abs(skew) > 1e-9), skew, 1e-9)  # it is a divisor
 
 
 def stated_priors(space: Space, table: Array) -> tuple[StatedPrior, ...]:

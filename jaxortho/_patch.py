@@ -64,15 +64,12 @@ def patch_value(density: Density, patch: Patch, away: Array) -> Array:
     return variables @ (matrix @ variables)
 
 
-def matching_quadratic(bend: Array, bow: Array, part: Local, whole: Local) -> Patch:
+def matching_quadratic(bend: Array, part: Local, whole: Local) -> Patch:
     """Gives the subsample the value and two derivatives of all rows at the centre."""
     value, gradient, hessian = (own - other for own, other in zip(part[:3], whole[:3]))
     identity = np.eye(bend.shape[1])
     matrix = np.pad(0.5 * (hessian - (gradient * bend)[..., None] * identity), ((0, 0), (0, 1), (0, 1)))
     matrix[:, :-1, -1], matrix[:, -1, -1] = gradient, value
-    if bow is not None:
-        size = math.isqrt(bow.shape[-1])
-        matrix[:, :size, :size] += (gradient[:, None] @ bow).reshape(-1, size, size)
     return Patch(bend, identity[None], matrix)
 
 
@@ -81,7 +78,7 @@ def term_count(variables: int, degree: int) -> int:
 
 
 @cache
-def monomials(variables: int, degree: int) -> np.ndarray:
+def _monomials(variables: int, degree: int) -> np.ndarray:
     """The rising indices of each one's factors, (degree, monomials)."""
     return np.array(list(combinations_with_replacement(range(variables), degree))).T
 
@@ -92,7 +89,7 @@ def fitted_polynomial(density: Density, degree: int, bend: Array, away: Array, g
     _, spread, axes = np.linalg.svd(upper_factor(np.nan_to_num(bent)) / away.shape[1] ** 0.5)
     axes = axes[:, :size] / spread[:, :size, None]
     variables = np.pad(axes @ bent.mT, ((0, 0), (0, 1), (0, 0)), constant_values=1.0)
-    factors = monomials(size + 1, degree)[::-1]
+    factors = _monomials(size + 1, degree)[::-1]
     coefficients, errors = np.zeros((len(gaps), *[size + 1] * degree)), np.full(len(gaps), np.inf)
     for member in np.flatnonzero(np.isfinite(gaps.sum(1) + variables.sum((1, 2)))):
         own = variables[member]

@@ -15,7 +15,7 @@ from jaxortho._priors import Foreign
 Values = dict[str, Array]
 
 # Rows of the table that holds each element's numbers. The raw value is LOC + SCALE * position.
-LOC, SCALE, LOWER, UPPER, PRIOR = 0, 1, 2, 3, slice(4, 7)
+LOC, SCALE, LOWER, UPPER, SKEW, PRIOR = 0, 1, 2, 3, 4, slice(5, 8)
 HELD = ("fixed", "estimated")  # least squares estimates sigma apart from the rest
 
 
@@ -28,6 +28,7 @@ class Slot(NamedTuple):
     families: tuple[Any, ...]  # a Prior class, a Foreign or None
     target: str  # the value that the prior is about
     follows: bool = False  # not sampled: it keeps to its best value given the others
+    skewed: bool = False  # its position is stretched on one side first
 
     @property
     def size(self) -> int:
@@ -38,6 +39,13 @@ class _Run(NamedTuple):
     kind: str
     elements: slice
     position: slice
+
+
+def _skewed(position: Array, skew: Array) -> tuple[Array, Array]:
+    """An exponential that runs on straight at both ends, so that every value is reached. Also its log slope."""
+    exponent = jnp.clip(skew * position, -2.5, 2.5)
+    growth = jnp.expm1(exponent)
+    return (growth + (1 + growth) * (skew * position - exponent)) / skew, exponent
 
 
 def _transform(kind: str, raw: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -108,11 +116,13 @@ class Space:
         for slot, runs in zip(self.slots, self._runs):
             pieces = []
             for kind, elements, entries in runs:
-                own = table[:, elements]
-                raw = own[LOC] if kind in HELD else own[LOC] + own[SCALE] * position[entries]
+                own, along, log_slope = table[:, elements], position[entries], 0.0
+                if slot.skewed and kind not in HELD:
+                    along, log_slope = _skewed(along, own[SKEW])
+                raw = own[LOC] if kind in HELD else own[LOC] + own[SCALE] * along
                 value, log_density = _transform(kind, raw, own[LOWER], own[UPPER])
                 pieces.append(value)
-                log_jacobian += jnp.sum(log_density)
+                log_jacobian += jnp.sum(log_density + log_slope)
             values[slot.name] = jnp.concatenate(pieces).reshape(slot.shape)
         return values, log_jacobian if self.sampled else 0.0
 

@@ -92,6 +92,11 @@ def _wide_squares(*arguments: Any) -> tuple[Local, None]:
     return _squares(*arguments)
 
 
+def expand_squares(density: Density, position: Array, constants: Constants, table: Table) -> Local:
+    kernel = _squares if max(density.space.size, density.form.p + 1) <= UNROLLED else _wide_squares
+    return table.total(kernel, density, position, constants, width=density.space.size)
+
+
 def solve_squares(problem: Problem, tolerance: float = 1e-7, start: Array = None) -> Optimum:
     """`tolerance` is in standard errors."""
     optimum, form = _levenberg_marquardt(problem, tolerance, start), problem.density.form
@@ -112,14 +117,13 @@ def _levenberg_marquardt(problem: Problem, tolerance: float, start: Array) -> Op
     """On the sample, then on all rows."""
     density, constants = problem.density, problem.constants
     stage("least squares")
-    kernel = _squares if max(density.space.size, density.form.p + 1) <= UNROLLED else _wide_squares
     box = density.space.box(constants.table)
 
     def run(table: Table, start: Array, tolerance: Array) -> Optimum:
         def evaluate(position: Array, members: Array) -> Local:
             everyone = len(members) == problem.members
             own, rows = (constants, table) if everyone else (take(constants, members), table.take(members))
-            return rows.total(kernel, density, position, own, width=density.space.size)
+            return expand_squares(density, position, own, rows)
 
         def precision(value: Array, members: Array) -> tuple[Array, Array]:
             count = constants.count[members]

@@ -1,7 +1,6 @@
 """Sampling in a few passes: on a polynomial or a patched subsample that is checked against all rows."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ from jaxortho._passes import POINTS_A_PASS, by_influence, exact_log_densities, p
 from jaxortho._patch import bend_at, curl_of, fitted_polynomial, matching_quadratic, term_count
 from jaxortho._problem import Problem
 from jaxortho._progress import stage
-from jaxortho._ridge import straightened
 from jaxortho._rows import Rows
 from jaxortho._table import Lottery, Table
 from jaxortho._target import Draws, Target, log_densities, whitening
@@ -79,11 +77,11 @@ def _candidates(problem: Problem, mode: Optimum, whole: Target, bend: Array, pla
         if plan.points:
             gaps = exact - engine.map(log_densities, density, (target, z), target.work(density))
             degree = plan.degree if rows is None else 3
-            patch, expected = fitted_polynomial(density, degree, bend, whole.straight(z), gaps)
+            patch, expected = fitted_polynomial(density, degree, bend, whole.away(z), gaps)
             yield target._replace(patch=patch), expected
         else:
             own = expand(density, mode.position, problem.constants, Table.of(target.rows, engine))
-            target = target._replace(patch=matching_quadratic(bend, whole.bow, own, mode.local))
+            target = target._replace(patch=matching_quadratic(bend, own, mode.local))
             patched = engine.map(log_densities, density, (target, z), target.work(density))
             yield target, np.std(patched - at_probes, axis=1)
 
@@ -96,8 +94,6 @@ def draw(problem: Problem, mode: Optimum, sampler: Sampler, effort: float) -> Dr
     density, count, most = problem.density, problem.members, _rows_in_a_pass(problem)
     root, bend = whitening(density, mode.local.hessian), bend_at(density, problem.constants.table, mode.position)
     whole = Target(problem.constants, None, mode.position, root, -mode.local.value, curl_of(density, root, bend))
-    if most <= 2**16:  # as rows are added, ridges straighten and passes grow costly
-        whole = straightened(density, whole, mode.local.hessian, partial(exact_log_densities, problem))
     result, pending = None, np.ones(count, bool)
     for plan in _rounds(most, root.shape[2], effort):
         entered = np.flatnonzero(pending)

@@ -1,12 +1,11 @@
 """What a sampler sees: a log density in coordinates whitened at the mode."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxortho._arrays import Array, inverse_root, lower_root, namespace, outer
+from jaxortho._arrays import Array, inverse_root, lower_root, namespace
 from jaxortho._engine import Engine
 from jaxortho._form import Constants, Density
 from jaxortho._patch import Patch, patch_value
@@ -19,7 +18,6 @@ class Target(NamedTuple):
     root: Array  # position = centre + root @ z
     peak: Array  # the log density at the centre
     curl: Array = None  # where given, the position also moves by curl @ (root @ z)**2
-    bow: Array = None  # and then by bow @ the products of the first few entries of that move
     patch: Patch | None = None
 
     @property
@@ -30,22 +28,13 @@ class Target(NamedTuple):
         """About how many numbers one evaluation touches."""
         return self.size * density.form.width or 32
 
-    def straight(self, z: Array) -> Array:
-        """From the centre, before the bow: for one data set's point or for (data sets, points, sampled)."""
+    def away(self, z: Array) -> Array:
+        """From the centre, for one data set's point or for (data sets, points, sampled)."""
         away = z @ self.root.mT
         return away if self.curl is None else away + (away * away) @ self.curl.mT
 
-    def bowed(self, away: Array) -> Array:
-        if self.bow is None:
-            return away
-        first = away[..., : math.isqrt(self.bow.shape[-1])]
-        return away + outer(first, first).reshape(*first.shape[:-1], -1) @ self.bow.mT
-
-    def position(self, z: Array) -> Array:
-        return self.centre + self.bowed(self.straight(z))
-
     def positions(self, z: Array) -> Array:
-        return self.centre[:, None] + self.bowed(self.straight(z))
+        return self.centre[:, None] + self.away(z)
 
 
 class Draws(NamedTuple):
@@ -70,8 +59,9 @@ def whitening(density: Density, hessian: Array) -> Array:
 
 
 def whitened_log_density(density: Density, target: Target, z: Array) -> Array:
-    total = density.log_density(target.position(z), target.constants, target.rows) - target.peak
-    return total if target.patch is None else total + patch_value(density, target.patch, target.straight(z))
+    away = target.away(z)
+    total = density.log_density(target.centre + away, target.constants, target.rows) - target.peak
+    return total if target.patch is None else total + patch_value(density, target.patch, away)
 
 
 def log_densities(density: Density, target: Target, z: Array) -> Array:
@@ -82,7 +72,9 @@ def log_densities(density: Density, target: Target, z: Array) -> Array:
 
 
 def _values(density: Density, target: Target, z: Array) -> Array:
-    return jax.vmap(lambda point: density.flat_values(target.position(point), target.constants), out_axes=1)(z)
+    return jax.vmap(
+        lambda point: density.flat_values(target.centre + target.away(point), target.constants), out_axes=1
+    )(z)
 
 
 def values_at(engine: Engine, density: Density, target: Target, z: Array) -> Array:
