@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxortho._arrays import Array, inverse_root, matvec, take, weighted_quantile
+from jaxortho._computed_bars import flag_computed_bars
 from jaxortho._curve import Bent, Explicit, Free, Level
 from jaxortho._errors import flag, no_trouble, require
 from jaxortho._form import Constants, Density, Form, Frame, unflatten
@@ -185,8 +186,11 @@ def _custom(request: Request, form: Free, survey: Survey, table: Table) -> Probl
     return _with_first_trouble(_problem(form, parameters, choices, request.rule, *place), trouble, choices, names)
 
 
-def _misfit(density: Density, position: Array, constants: Constants, rows: Rows, weighed: Rows) -> Array:
-    """Each response's squared distance, its variance from the errors, and what a unit sigma would add."""
+def _misfit(density: Density, position: Array, constants: Constants, rows: Rows, weighed: Rows) -> tuple[Array, Array]:
+    """Each response's squared distance, its variance from the errors, and what a unit sigma would add.
+
+    Also each response's normals, (responses, columns, rows).
+    """
     form, frame, values = density.form, constants.frame, density.values(position, constants)
     assert isinstance(form, Bent)
     tangent = form.tangent(values, weighed, frame, form.foot(values, weighed, frame))
@@ -195,7 +199,9 @@ def _misfit(density: Density, position: Array, constants: Constants, rows: Rows,
         known = dot(gradient, [dot(row, gradient) for row in errors])
         gain = sum(jnp.square(slope * frame.metric[column]) for slope, column in zip(gradient, form.movable))
         found.append(jnp.stack([distance * distance, known, gain]))
-    return jnp.stack(found, 1)
+    slopes = [dict(zip(form.movable, gradient)) for gradient in tangent.gradients]
+    normals = [[own.get(column, jnp.zeros(rows.size)) for column in range(len(rows.z))] for own in slopes]
+    return jnp.stack(found, 1), jnp.array(normals)
 
 
 class _Planner:
@@ -234,7 +240,9 @@ class _Planner:
             first = first.on_sample(weighed)
             optimum = solve_squares(first, 1e-3, position)
             position = optimum.position
-            misfit = engine.map(_misfit, first.density, (position, first.constants, rows, weighed), rows.size)
+            misfit, self.normals = engine.map(
+                _misfit, first.density, (position, first.constants, rows, weighed), rows.size
+            )
             squares, known, gain = np.moveaxis(np.nan_to_num(misfit, nan=1.0), 1, 0)
             weight = rows.weight
             if form.outliers:
@@ -272,6 +280,10 @@ class _Planner:
         problem = _problem(form, parameters, choices, self.request.rule, frame, self.survey, table, sample)
         problem = _with_first_trouble(problem, trouble, choices, form.function.names)
         problem = replace(problem, exact=perfect & ~problem.hopeless & (not choices.mentions("sigma")))
+        if not self.request.data.sd_functions:
+            sigmas = np.broadcast_to(scatter[0].start.reshape(problem.members, -1), self.normals.shape[:2])
+            for sigma, normals in zip(sigmas.T, self.normals.swapaxes(0, 1)):
+                flag_computed_bars(problem.trouble, form, frame, sample, sigma, normals)
         if isinstance(form, Explicit) and form.noisy:
             yield from self.with_quadrature(problem, parameters)
         else:

@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -216,14 +217,14 @@ def compiled(kernel: Kernel, static: Any, devices: tuple[Any, ...], vectorise: b
     return _as_one_loop(many) if fuse and jax.__version_info__ < (0, 12) else jax.jit(many)
 
 
-def loops(kernel: Kernel) -> Kernel:
-    """Marks a kernel that spends its time in a long loop of tiny steps."""
-    kernel.loops = True  # type: ignore[attr-defined]
+def loops(kernel: Kernel, where: Callable[[Any], bool] = attrgetter("elementary")) -> Kernel:
+    """Marks a kernel that spends its time in a long loop of tiny steps, `where` its static half allows one."""
+    kernel.loops_where = where  # type: ignore[attr-defined]
     return kernel
 
 
 def fusable(kernel: Kernel, static: Any) -> bool:
-    return getattr(kernel, "loops", False) and static.elementary
+    return hasattr(kernel, "loops_where") and kernel.loops_where(static)
 
 
 def _as_one_loop(function: Callable[..., Any]) -> Callable[..., Any]:

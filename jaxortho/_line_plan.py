@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxortho._arrays import Array, diagonal, take
+from jaxortho._computed_bars import flag_computed_bars
 from jaxortho._errors import flag, no_trouble, require
 from jaxortho._form import Constants, Density, Frame
 from jaxortho._line import Line
 from jaxortho._line_start import (
     Cloud,
     best_plane,
-    bias_from_computed_bars,
     cloud_of,
     collinear,
     inlier_weights,
@@ -145,7 +145,8 @@ class _Planner:
         space, numbers = build_space(parameters, self.choices, rule)
         trouble, hopeless = self.identify(cloud, clean)
         if not (reduced or isinstance(rule, LeastSquares) or self.request.data.sd_functions):
-            self.flag_computed_bars(trouble, plane, next(own.start for own in parameters if own.name == "sigma"))
+            sigma = next(own.start for own in parameters if own.name == "sigma")
+            flag_computed_bars(trouble, form, frame, self.sample, sigma, plane[:, :-1, None])
         rounding = 4 * np.finfo(float).eps * (abs(plane[:, :-1]) * (abs(frame.centre) / frame.spread + 4)).sum(1)
         unscaled = form.scatter == "errors" or not self.survey.high.var.any()
         perfect = self.misfit(plane, cloud) <= rounding
@@ -263,20 +264,6 @@ class _Planner:
             Parameter("tilt", tilt, distance + 0 * tilt, (Normal, 0.0, tilt_reach)),
             Parameter("offset", -plane[:, -1] / length, distance[:, 0], (Normal, 0.0, reach)),
         ]
-
-    def flag_computed_bars(self, trouble: Array, plane: Array, sigma: Array) -> None:
-        rows, scale = self.sample, np.square(sigma)[:, None, None]
-        if self.form.scatter == "errors":
-            rows, scale = rows._replace(var=rows.var * scale), 0.0
-        bias = bias_from_computed_bars(rows, plane[:, :-1], scale * np.square(self.frame.metric)[..., None])
-        flag(
-            trouble,
-            bias > 1,
-            lambda m: (
-                f"Error bars that were computed from the measured values bias this fit by about {bias[m]:.0f} "
-                "standard errors. Pass the rule itself, such as y_err=lambda v: 0.05 * v."
-            ),
-        )
 
     def identify(self, cloud: Cloud, clean: Cloud) -> tuple[Array, Array]:
         """What the data cannot determine, and whether that rules out any answer."""

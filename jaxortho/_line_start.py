@@ -123,23 +123,3 @@ def lost_in_noise(rows: Rows, noisy: list[int], count: Array) -> Array:
     centred = x - (precision * x).sum(-1, keepdims=True) / precision.sum(-1, keepdims=True)
     per_row = (precision * centred * centred).sum(-1) / np.maximum(count - 1, 1)[:, None]
     return per_row < 1 + 2 * np.sqrt(2 / count)[:, None]
-
-
-def bias_from_computed_bars(rows: Rows, normal: Array, scatter: Array) -> Array:
-    """In standard errors, where a column's bars only rise or only fall with its measured value.
-
-    Such bars hold that value's noise, so rows that fell one way weigh more than those that fell the other.
-    """
-    bias = np.zeros(len(normal))
-    if rows.var.shape[-1] == 1:
-        return bias
-    order = np.argsort(rows.z, -1)
-    z, var = (np.take_along_axis(array, order, -1) for array in (rows.z, rows.var))
-    rises = np.diff(var) * (np.diff(z) > 0)
-    for member, column in np.argwhere((rises > 0).any(-1) != (rises < 0).any(-1)):
-        own, weight, sd = rows.z[member, column], rows.weight[member], np.sqrt(rows.var[member, column])
-        above, below = (np.interp(own + side * sd, z[member, column], var[member, column]) for side in (1, -1))
-        total = np.square(normal[member]) @ (rows.var[member] + scatter[member])
-        pull = weight * normal[member, column] ** 3 * sd * (above - below) / (2 * total**2)
-        bias[member] += pull.sum() / np.sqrt((weight / total).sum())
-    return abs(bias)

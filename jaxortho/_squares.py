@@ -1,12 +1,13 @@
 """Least squares of the distances to a surface, at a cost that is linear in the rows."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxortho._arrays import Array, put, take
+from jaxortho._arrays import Array, namespace, put, take
 from jaxortho._engine import loops
 from jaxortho._form import Constants, Density, Frame
 from jaxortho._linalg import UNROLLED, Factor
@@ -18,6 +19,11 @@ from jaxortho._rows import Rows
 from jaxortho._table import Table
 
 _FEW_PARAMETERS = 8
+
+
+def _last_step(count: Array) -> Array:
+    """In standard errors. It is taken unseen, and with many rows the curvature hardly changes over a longer one."""
+    return namespace(count).clip(1e-9 * count * count, 1e-7, 1e-4 * count**0.5)
 
 
 def _products(vectors: Array, weight: Array) -> Array:
@@ -47,9 +53,10 @@ def _approach(density: Density, box: tuple[Array, Array], constants: Constants, 
         remaining = (move * products[-1, :-1]).sum() / products[-1, -1] * constants.count
         return count + 1, jnp.clip(position - move / jnp.maximum(abs(move).max(), 1.0), *box), foot, remaining
 
-    initial = 0, start, Foot(jnp.zeros_like(rows.z), jnp.zeros(rows.size, bool)), jnp.array(1.0)
-    _, position, _, remaining = jax.lax.while_loop(lambda carry: (carry[0] < 30) & (carry[-1] > 1e-16), step, initial)
-    return jnp.where(remaining < 0.01, position, start)
+    initial = 0, start, Foot(jnp.zeros_like(rows.z), jnp.zeros(rows.size, bool)), jnp.array(jnp.inf)
+    enough = _last_step(constants.count) ** 2
+    _, position, _, remaining = jax.lax.while_loop(lambda carry: (carry[0] < 30) & (carry[-1] > enough), step, initial)
+    return jnp.where(remaining < 0.01 + enough, position, start)
 
 
 def approach(problem: Problem) -> Array:
@@ -65,7 +72,12 @@ def approach(problem: Problem) -> Array:
     return engine.map(_approach, density, (box, problem.constants, sample), sample.size)
 
 
-@loops
+def _narrow(density: Density) -> bool:
+    """One loop cannot hold a large matrix product."""
+    return density.elementary and max(density.space.size, density.form.p + 1) <= UNROLLED
+
+
+@partial(loops, where=_narrow)
 def _squares(density: Density, position: Array, constants: Constants, rows: Rows) -> tuple[Local, None]:
     """Half the sum of squares. The adjusted points are found row by row, so the cost is linear in N."""
     form, frame = density.form, constants.frame
@@ -87,14 +99,8 @@ def _squares(density: Density, position: Array, constants: Constants, rows: Rows
     return Local(value, slope, (hessian + hessian.T) / 2, squares), None
 
 
-def _wide_squares(*arguments: Any) -> tuple[Local, None]:
-    """Not run as one loop, which cannot hold a large matrix product."""
-    return _squares(*arguments)
-
-
 def expand_squares(density: Density, position: Array, constants: Constants, table: Table) -> Local:
-    kernel = _squares if max(density.space.size, density.form.p + 1) <= UNROLLED else _wide_squares
-    return table.total(kernel, density, position, constants, width=density.space.size)
+    return table.total(_squares, density, position, constants, width=density.space.size)
 
 
 def solve_squares(problem: Problem, tolerance: float = 1e-7, start: Array = None) -> Optimum:
@@ -135,5 +141,4 @@ def _levenberg_marquardt(problem: Problem, tolerance: float, start: Array) -> Op
     start = np.zeros((problem.members, density.space.size)) if start is None else start
     if (problem.rows > problem.sample.size).any():
         start = run(Table.of(problem.sample, problem.table.engine), start, np.sqrt(constants.count) * 1e-4).position
-    # The last step is not evaluated. With many rows the curvature hardly changes over a longer one.
-    return run(problem.table, start, np.maximum(tolerance, np.minimum(tolerance * constants.count / 10, 1e-3)))
+    return run(problem.table, start, np.maximum(tolerance, _last_step(constants.count)))

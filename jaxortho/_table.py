@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -126,12 +127,8 @@ class _Tiled(NamedTuple):
     static: Any
     tile: int
 
-    @property
-    def elementary(self) -> bool:
-        return fusable(self.kernel, self.static)
 
-
-@loops
+@partial(loops, where=lambda tiled: fusable(tiled.kernel, tiled.static))
 def _in_tiles(static: _Tiled, *arguments: Any) -> tuple[Any, Any]:
     """Run a kernel on a few rows at a time, which bounds its memory and keeps it in cache."""
     (kernel, inner, tile), (*others, rows) = static, arguments
