@@ -31,7 +31,7 @@ def simulate(design, shape, seed=0):
 
 
 def arrays(data):
-    return {name: np.asarray(value, float) for name, value in data.items() if name != "model"}
+    return {name: np.asarray(value, float) for name, value in data.items() if name != "model" and value is not None}
 
 
 def work_of(result):
@@ -87,6 +87,14 @@ def odrpack(design, shape):
     return {"odrpack" + ", in a loop" * (len(shape) > 1): side}
 
 
+def ordinary(p, rows, stands_for):
+    def side():
+        data = arrays(simulate(wide(p), (rows,)))
+        return lambda seed: (peers.odrpack(data, task="OLS"), lambda: rows / stands_for)[1]
+
+    return {f"odrpack, scaled from N = {rows:,}": side}
+
+
 def timed(design, shape, function):
     """Any function of the data, as one unit of work."""
 
@@ -130,12 +138,6 @@ def in_chunks(chunks, rows, design, **options):
     return side
 
 
-def as_table(data):
-    import pandas as pd
-
-    return jo.fit("x", "y", table=pd.DataFrame(data), x_err="x_err", y_err="y_err")
-
-
 def gradient(data):
     import jax
 
@@ -165,6 +167,11 @@ def student(x, y, b):
     return jax.scipy.stats.t.logpdf(y, 4, b[0] * x + b[1], jax.numpy.exp(b[2]))
 
 
+def custom(rng, shape):
+    data, truth = d.uneven(rng, shape)
+    return d.Simulated({"x": data["x"], "y": data["y"], "model": jo.Custom(student, [1.0, 0.0, 0.0])}, truth)
+
+
 def circle(rng, shape):
     turn = rng.uniform(0, 5, shape)
     points = 2 * np.stack([np.cos(turn), np.sin(turn)], -1) + rng.normal(0, 0.1, (*shape, 2))
@@ -172,12 +179,14 @@ def circle(rng, shape):
     return d.Simulated({"x": points, "y": None, "model": model}, {})
 
 
-def latent(rows):
-    return peers.latent_curve(EXPONENTIAL, 0.8 * np.array(d.CURVES["exponential"][1]) + 0.05, rows)
+def latent(rows, name="exponential"):
+    f, beta, _ = d.CURVES[name]
+    return peers.latent_curve(f, 0.8 * np.array(beta) + 0.05, rows)
 
 
 PLAIN, LINE, NUTPIE = peers.plain(SLOPES), peers.measured(), {"names": ("nutpie",)}
 curve_model = jo.Curve(EXPONENTIAL, latent(1).start["beta"], population="gaussian")
+power_law = partial(d.curve, name="power law")
 mixed = partial(d.uneven, population="exponential")
 standard_batch, plain_peers = ours(d.standard, (1000, 1000)), bayesian(PLAIN, d.standard, 1000)
 standard_loop = {"nutpie, in a loop": sampled("nutpie", PLAIN, d.standard, (20, 1000))}
@@ -309,7 +318,12 @@ GROUPS = {
         job("per-row errors, N = 25", 2, ours(d.uneven, (25,)), bayesian(LINE, d.uneven, 25)),
         job("per-row errors, N = 3,000", 2, ours(d.uneven, (3000,)), bayesian(LINE, d.uneven, 3000)),
         job("per-row errors, p = 3, N = 600", 2, ours(plane(3), (600,)), bayesian(peers.measured(3), plane(3), 600)),
-        job("per-row errors, p = 7, N = 300", None, ours(plane(7), (300,))),
+        job(
+            "per-row errors, p = 7, N = 300",
+            2,
+            ours(plane(7), (300,)),
+            bayesian(peers.measured(7), plane(7), 300, names=("numpyro",)),
+        ),
         job(
             "limits, N = 300", 2, ours(d.with_limits, (300,)), bayesian(peers.measured(limits=True), d.with_limits, 300)
         ),
@@ -320,42 +334,18 @@ GROUPS = {
             bayesian(peers.measured(outliers=True), d.with_outliers, 300),
         ),
         job("curve, N = 60", 2, ours(d.curve, (60,)), bayesian(latent(60), d.curve, 60)),
+        job("power law, N = 40", 2, ours(power_law, (40,)), bayesian(latent(40, "power law"), power_law, 40)),
         job("ODR, N = 10", 2, ours(d.uneven, (10,), rule=jo.ODR()), odrpack(d.uneven, (10,))),
         job("ODR, N = 300", 2, ours(d.uneven, (300,), rule=jo.ODR()), odrpack(d.uneven, (300,))),
         job("ODR, N = 3,000, p = 20", 2, ours(plane(20), (3000,), rule=jo.ODR()), odrpack(plane(20), (3000,))),
         job("curve by ODR, N = 30", 2, ours(d.curve, (30,), rule=jo.ODR()), odrpack(d.curve, (30,))),
         job("curve by ODR, N = 3,000", 2, ours(d.curve, (3000,), rule=jo.ODR()), odrpack(d.curve, (3000,))),
-        *(
-            job(f"{rule.__name__}, per-row errors, N = 30,000", None, ours(d.uneven, (30_000,), rule=rule()))
-            for rule in (jo.Laplace, jo.MAP, jo.MLE)
-        ),
-        job("OLS, N = 1 million, p = 20", None, ours(wide(20), (10**6,), rule=jo.OLS())),
-        job(
-            "Grid of 125,000 points",
-            None,
-            ours(
-                wide(1),
-                (1000,),
-                rule=jo.Grid(
-                    {
-                        "beta": np.linspace(1.7, 2.3, 50),
-                        "intercept": np.linspace(-0.2, 0.2, 50),
-                        "sigma": np.linspace(0.4, 0.6, 50),
-                    }
-                ),
-            ),
-        ),
-        job("circle by NUTS, N = 200", None, ours(circle, (200,))),
-        job("circle by ODR, N = 100,000", None, ours(circle, (10**5,), rule=jo.ODR())),
-        job(
-            "Custom, N = 100,000",
-            None,
-            timed(
-                d.uneven, (10**5,), lambda data: jo.fit(data["x"], data["y"], model=jo.Custom(student, [1.0, 0.0, 0.0]))
-            ),
-        ),
-        job("8 curves of 120 rows, NUTS", None, ours(d.curve, (8, 120))),
-        job("table=, N = 30,000", None, timed(d.uneven, (30_000,), as_table)),
+        job("OLS, N = 1 million, p = 20", 2, ours(wide(20), (10**6,), rule=jo.OLS()), ordinary(20, 20_000, 10**6)),
+        job("circle by ODR, N = 200", 2, ours(circle, (200,), rule=jo.ODR()), odrpack(circle, (200,))),
+        job("circle by ODR, N = 100,000", 2, ours(circle, (10**5,), rule=jo.ODR()), odrpack(circle, (10**5,))),
+        job("Custom, N = 80", 2, ours(custom, (80,)), bayesian(peers.student(), custom, 80)),
+        job("Custom, N = 100,000", 2, ours(custom, (10**5,)), bayesian(peers.student(), custom, 5000, 10**5)),
+        job("MAP, per-row errors, N = 10 million", None, ours(d.uneven, (10**7,), rule=jo.MAP())),
         job("from_chunks, per-row errors, N = 3 million", None, in_chunks(30, 10**5, d.uneven)),
         job("log_density and one gradient, N = 30,000", None, timed(d.uneven, (30_000,), gradient)),
     ],

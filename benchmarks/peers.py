@@ -120,6 +120,14 @@ def latent_curve(f, start, rows):
     return Posterior(priors, log_likelihood, ("beta", "sigma"), {"beta": np.asarray(start)})
 
 
+def student():
+    def log_likelihood(xp, v, data):
+        score = (data["y"] - v["beta"][0] * data["x"] - v["beta"][1]) * xp.exp(-v["beta"][2])
+        return -2.5 * xp.log1p(score**2 / 4) - v["beta"][2]
+
+    return Posterior({"beta": ("Normal", (0, 10), (3,))}, log_likelihood, ("beta",))
+
+
 def pymc_model(posterior, data):
     import pymc
     import pytensor.tensor as pt
@@ -193,10 +201,12 @@ def effective_draws(posterior, draws, batched=False):
     return float(np.nan_to_num(convergence(np.moveaxis(flat, -1, -3))["ess_bulk"]).min(-1).sum())
 
 
-def odrpack(data, f=None, start=None):
+def odrpack(data, f=None, start=None, task="explicit-ODR"):
     """With `f(x, beta, np)`, or else a plane started at its least-squares fit."""
     from odrpack import odr_fit
 
+    if "y" not in data:
+        return odr_fit(f, data["x"].T, np.zeros(len(data["x"])), start, task="implicit-ODR")
     x, y = data["x"].T, data["y"]
     weights = {f"weight_{k}": np.asarray(data[f"{k}_err"]).T ** -2.0 for k in "xy" if f"{k}_err" in data}
     weights = {name: own if np.ndim(own) else float(own) for name, own in weights.items()}
@@ -205,4 +215,4 @@ def odrpack(data, f=None, start=None):
     if x.ndim == 1:
         return odr_fit(lambda x, b: b[0] * x + b[1], x, y, np.array([1.0, 0.0]), **weights)
     start = np.linalg.lstsq(np.column_stack([x.T, np.ones(len(y))]), y)[0]
-    return odr_fit(lambda x, b: b[:-1] @ x + b[-1], x, y, start, **weights)
+    return odr_fit(lambda x, b: b[:-1] @ x + b[-1], x, y, start, task=task, **weights)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxortho._arrays import Array, inverse_root, matvec, take, weighted_quantile
-from jaxortho._computed_bars import flag_computed_bars
+from jaxortho._bars import flag_computed_bars
 from jaxortho._curve import Bent, Explicit, Free, Level
 from jaxortho._errors import flag, no_trouble, require
 from jaxortho._form import Constants, Density, Form, Frame, unflatten
@@ -21,7 +21,7 @@ from jaxortho._newton import Optimum
 from jaxortho._parameters import Choices, Parameter, Skew, build_space
 from jaxortho._passes import exact_log_densities
 from jaxortho._point import describe, flag_failures
-from jaxortho._population import components_for_a_curve, non_normality, population_parameters
+from jaxortho._population import components_for_a_curve, errors_follow_values, non_normality, population_parameters
 from jaxortho._priors import Normal
 from jaxortho._problem import (
     Problem,
@@ -90,7 +90,8 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
         mixed = (non_normality(sample, noisy, count) > 4.0) & (count >= 50) & (noisy.sum(1) <= 3)
         components[mixed] = components_for_a_curve(sample, noisy, count)[mixed]
     components[~noisy.any(1)] = 0
-    for members in groups(noisy, components, survey.high.var.any((1, 2))):
+    follow = errors_follow_values(sample, count) & (components > 0)
+    for members in groups(noisy, components, follow, survey.high.var.any((1, 2))):
         columns = tuple(np.flatnonzero(noisy[members[0]]).tolist())
         require(len(columns) <= MAX_NOISY or not stated_needs_nodes(request), _MANY.format(len(columns)))
         form = (Level if implicit else Explicit)(
@@ -108,7 +109,7 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
             yield members, planner.least_squares(table.take(members))
         else:
             for subset, problem in planner.likelihood(table.take(members)):
-                yield members[subset], problem
+                yield members[subset], replace(problem, bias="check" if follow[members[0]] else "")
 
 
 _FLAT = "A flat population with orthogonal scatter needs a single response."

@@ -1,24 +1,47 @@
-"""Remove the bias that is left when error bars carry news of the true values.
+"""The bias that is left when error bars carry news of the true values: no population is then right for every row.
 
-No population is then right for every row, and a line keeps a bias that more rows never remove. The
-conditional score is free of it: given the true point, a row's distance from the line is independent of its
-estimated true x, so their product has mean 0 whatever the population. One Newton step on those equations
-moves the draws, and their sandwich covariance sets the spread.
+On a line it is removed. Given the true point, a row's distance from the line is independent of its estimated true x,
+so their product has mean 0 whatever the population. One Newton step on those equations, the conditional score, moves
+the answer, and their sandwich covariance sets its spread. Elsewhere the bias is only sized, and judged.
 """
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxortho._arrays import Array, diagonal, lower_root, matvec, to_host
+from jaxortho._arrays import Array, diagonal, inverse_root, lower_root, matvec, to_host
 from jaxortho._errors import flag
-from jaxortho._form import Constants, Density, places
+from jaxortho._form import Constants, Density, Frame, places, response_term, shares
 from jaxortho._line import Line
 from jaxortho._mode import by_differences
+from jaxortho._newton import Optimum
 from jaxortho._point import describe
-from jaxortho._problem import Problem
+from jaxortho._problem import Outcome, Problem
+from jaxortho._projection import partials
 from jaxortho._rows import Rows
-from jaxortho._target import Draws
+from jaxortho._space import Values
+from jaxortho._target import whitening
+
+
+def debias(problem: Problem, mode: Optimum, outcome: Outcome) -> Outcome:
+    if not (problem.bias and mode.local.finite.any()):
+        return outcome
+    return (_corrected if problem.bias == "correct" else _judged)(problem, mode, outcome)
+
+
+def _equations(form: Line, values: Values, rows: Rows, frame: Frame, gain: Array) -> tuple[Array, Array]:
+    """For the slopes, the height and sigma**2: their sums and covariance."""
+    parts = [(share, *form.vertical(values, own, frame)) for share, own in form.scattered(values, rows, frame)]
+    chances = shares([(share, *response_term(distance, variance, None)) for share, distance, variance in parts])
+    _, (distance, *_), variances = zip(*parts)
+    pull = distance * sum(chance / variance for chance, variance in zip(chances, variances))
+    excess = sum(chance * (distance**2 / variance - 1) / variance for chance, variance in zip(chances, variances))
+    true_x = jnp.vstack([form.locate(values, rows, frame)[0][:-1], jnp.ones(rows.size)])
+    each = jnp.vstack([true_x * pull, gain * excess / 2])
+    if form.outliers:
+        return each @ rows.weight, (each * rows.weight) @ each.T
+    scatter = (rows.weight * jnp.square(gain / variances[0])).sum() / 2
+    return each @ rows.weight, jax.scipy.linalg.block_diag((true_x * rows.weight / variances[0]) @ true_x.T, scatter)
 
 
 def _score(density: Density, position: Array, constants: Constants, rows: Rows) -> tuple[tuple[Array, ...], None]:
@@ -27,7 +50,7 @@ def _score(density: Density, position: Array, constants: Constants, rows: Rows) 
     assert isinstance(form, Line)
     size = form.p + 1 + bool(form.scatter)
 
-    def variance_of(values: dict[str, Array]) -> Array:
+    def variance_of(values: Values) -> Array:
         return form.vertical(values, form.scattered(values, rows, frame)[0][1], frame)[1]
 
     gain = variance_of(at_mode | {"sigma": at_mode["sigma"] * 2**0.5}) - variance_of(at_mode)
@@ -38,56 +61,80 @@ def _score(density: Density, position: Array, constants: Constants, rows: Rows) 
             "height": at_mode["height"] + step[form.p] * frame.spread[-1],
             "sigma": at_mode["sigma"] * jnp.sqrt(1 + step[-1]),
         }
-        distance, variance = form.vertical(values, rows, frame)[0], variance_of(values)
-        true_x = jnp.concatenate([form.locate(values, rows, frame)[0][:-1], jnp.ones((1, rows.size))])
-        weighted = true_x * (rows.weight / variance)
-        score, cov = weighted @ distance, weighted @ true_x.T
-        if form.scatter:
-            score = jnp.append(score, (rows.weight * gain / variance * (distance**2 / variance - 1)).sum() / 2)
-            cov = jax.scipy.linalg.block_diag(cov, (rows.weight * jnp.square(gain / variance)).sum() / 2)
-        return score, cov
+        score, cov = _equations(form, values, rows, frame, gain)
+        return score[:size], cov[:size, :size]
 
     (score, cov), (derivative, _) = by_differences(equations, jnp.zeros(size))
     return (score, derivative.T, cov), None
 
 
-def debias(problem: Problem, centre: Array, root: Array, drawn: Draws) -> Draws:
+def _corrected(problem: Problem, mode: Optimum, outcome: Outcome) -> Outcome:
     density, frame, p = problem.density, problem.constants.frame, problem.density.form.p
-    score, derivative, cov = problem.table.total(
-        _score, density, centre, problem.constants, width=4 * density.form.width
+    width = 4 * density.form.width
+    score, derivative, cov = problem.table.total(_score, density, mode.position, problem.constants, width=width)
+    cov = np.where(np.isfinite(cov).all((1, 2), keepdims=True), cov, np.eye(len(cov[0])))
+    sizes = np.sqrt(diagonal(cov)[..., None] * diagonal(cov)[:, None])
+    inverse = np.linalg.pinv(np.nan_to_num(derivative / sizes)) / sizes
+    step, where = -matvec(inverse, score), places(density.shapes)
+    centre, jacobian = describe(problem, mode.position)
+    # From standardised slopes and height to all the parameters, and back.
+    moved, units = (
+        [*range(p), where["height"].start],
+        frame.spread[:, -1:] / np.append(frame.spread[:, :-1], np.ones((len(step), 1)), 1),
     )
-    size = np.sqrt(diagonal(cov))
-    inverse = (
-        np.linalg.pinv(np.nan_to_num(derivative / size[..., None] / size[:, None])) / size[..., None] / size[:, None]
-    )
-    step = -matvec(inverse, score)
-    where = places(density.shapes)
-    moved = [*range(p), where["height"].start]
-    units = frame.spread[:, -1:] / np.append(frame.spread[:, :-1], np.ones((len(step), 1)), 1)
-    values, jacobian = describe(problem, centre)
-    believed = lower_root(jacobian[:, moved] @ root / units[..., None])
-    shift = abs(step[:, : p + 1] / np.sqrt(np.square(believed).sum(-1))).max(1)
-    diagnostics = drawn.diagnostics | {"population_bias": shift}
-    if problem.bias == "check":
-        flag(
-            drawn.trouble,
-            ~(shift < 2),
-            lambda m: (
-                f"The error bars follow the values, and this population leaves a bias of {shift[m]:.1f} "
-                'standard errors. Use population="auto".'
-            ),
-        )
-        return drawn._replace(diagnostics=diagnostics)
+    chosen = np.eye(centre.shape[1])[moved]
+    outward, inward = chosen.T * units[:, None], chosen / units[..., None]
+    outward[:, where["intercept"].start] = units * np.append(-frame.centre[:, :-1], np.ones((len(step), 1)), 1)
+    believed = lower_root(inward @ jacobian @ whitening(density, mode.local.hessian))
     actual = lower_root(inverse[:, : p + 1] @ np.linalg.cholesky(cov + 1e-12 * cov * np.eye(len(cov[0]))))
-    stretch = actual @ np.linalg.inv(believed)
-    draws = np.array(to_host(drawn.values))
-    away = (draws[..., moved] - values[:, None, None, moved]) / units[:, None, None]
-    change = (away @ stretch.mT[:, None] - away + step[:, None, None, : p + 1]) * units[:, None, None]
-    draws[..., moved] += change
-    draws[..., where["intercept"].start] += change[..., p] - (change[..., :p] * frame.centre[:, None, None, :-1]).sum(
-        -1
-    )
+    stretch = outward @ (actual @ np.linalg.inv(believed) - np.eye(p + 1)) @ inward
+    values = to_host(outcome.values).reshape(len(step), -1, centre.shape[1])
+    values = values + (values - centre[:, None]) @ stretch.mT + matvec(outward, step[:, : p + 1])[:, None]
     if density.form.scatter:
         sigma = where["sigma"].start
-        draws[..., sigma] = np.sqrt(abs(draws[..., sigma] ** 2 + (step[:, -1] * values[:, sigma] ** 2)[:, None, None]))
-    return drawn._replace(values=draws, diagnostics=diagnostics)
+        values[..., sigma] = np.sqrt(abs(values[..., sigma] ** 2 + (step[:, -1] * centre[:, sigma] ** 2)[:, None]))
+    stretch += np.eye(centre.shape[1])
+    shift = abs(step[:, : p + 1] / np.sqrt(np.square(believed).sum(-1))).max(1)
+    return outcome._replace(
+        values=values.reshape(outcome.values.shape),
+        cov=None if outcome.cov is None else stretch @ outcome.cov @ stretch.mT,
+        diagnostics=outcome.diagnostics | {"population_bias": shift},
+    )
+
+
+def _pull(density: Density, position: Array, constants: Constants, rows: Rows) -> tuple[Array, None]:
+    """What the population's errors add to the gradient of the log density, to first order.
+
+    The fit weighs each row's `true - expected` x by some h(x). By Stein's identity, that has the mean of
+    `(x - expected) * h - variance * dh/dx`, in which the true x does not appear.
+    """
+    form, frame, values = density.form, constants.frame, density.values(position, constants)
+    noisy, var = np.array(form.noisy), form.scattered(values, rows, frame)[0][1].var * jnp.ones(rows.size)
+    blind = Rows(rows.z, rows.var.at[form.p :].add(1e8), {}, rows.weight)
+
+    doubt = var[noisy] / (1 + var[noisy])  # about the variance of a true x, given the measured one
+
+    def sums(shift: Array) -> tuple[Array, Array]:
+        expected = form.locate(values, blind._replace(z=rows.z.at[noisy].add(shift[:, None])), frame)[0][: form.p]
+        slopes = jnp.array(partials(lambda x: form.response(values, x, frame), list(expected))[1])[noisy]
+        weight = slopes * rows.weight / (var[form.p :] + (slopes * slopes * doubt[:, None]).sum(0))
+        _, back = jax.vjp(lambda at: jnp.stack(form.response(density.values(at, constants), expected, frame)), position)
+        drawn = ((rows.z[noisy] - expected[noisy])[:, None] * weight).sum(0)
+        (found,) = jax.vmap(back)(jnp.concatenate([drawn[None], var[noisy, None] * weight]))
+        return found[0], found[1:]
+
+    (drawn, _), (_, change) = by_differences(sums, jnp.zeros(len(noisy)))
+    return drawn - jnp.trace(change), None
+
+
+def _judged(problem: Problem, mode: Optimum, outcome: Outcome) -> Outcome:
+    density, root = problem.density, inverse_root(mode.local.hessian)
+    pull = problem.table.total(_pull, density, mode.position, problem.constants, width=4 * density.form.width)
+    spread = describe(problem, mode.position)[1][:, density.estimated] @ root
+    bias = np.nan_to_num(abs(matvec(spread, matvec(root.mT, pull))) / np.sqrt(np.square(spread).sum(-1))).max(1)
+    advice = "Leave out the rows with the largest x errors."
+    if isinstance(density.form, Line) and problem.sample.limit is None:
+        advice = 'Use population="auto", without options for the line\'s own parameters.'
+    cause = "The error bars follow the values, and that leaves a bias of roughly {:.0f} standard errors. "
+    flag(outcome.trouble, bias > 1, lambda m: cause.format(bias[m]) + advice)
+    return outcome._replace(diagnostics=outcome.diagnostics | {"remaining_bias": bias})

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxortho._arrays import Array, diagonal, take
-from jaxortho._computed_bars import flag_computed_bars
+from jaxortho._bars import flag_computed_bars
 from jaxortho._errors import flag, no_trouble, require
 from jaxortho._form import Constants, Density, Frame
 from jaxortho._line import Line
@@ -41,7 +41,7 @@ from jaxortho._problem import (
     weigh_for_least_squares,
 )
 from jaxortho._rows import Rows, covariance_matrices
-from jaxortho._rules import MLE, Grid, LeastSquares, Sampling
+from jaxortho._rules import MLE, Grid, LeastSquares
 from jaxortho._survey import SAMPLE_ROWS, Survey, equivalent_rows
 from jaxortho._table import Table
 
@@ -77,16 +77,18 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
     components = np.full(len(count), 1 if stated is None else stated)
     follow = np.zeros(len(count), bool)
     if sample and stated != 0:
-        follow = ~equal & (count >= 50) & errors_follow_values(sample, count)
+        follow = ~equal & errors_follow_values(sample, count)
         if stated is None and not isinstance(rule, Grid) and (follow | limits).any():
             skewed = (non_normality(sample, noisy, count) > NOT_NORMAL) & (count >= 50) & (noisy.sum(1) <= 5)
             components[(follow | limits) & skewed] = 3
     components[~noisy.any(1)] = 0
     reduced = equal & ~limits & (components <= 1) & (not model.outliers)
+    own_line = Choices(model).mentions("beta", "intercept", "sigma")
     # A dependence too weak to show in the sample still matters once the rows are many.
-    suspect = (follow | (count > SAMPLE_ROWS)) & ~equal & ~limits & (components > 0) & (not model.outliers)
+    correct = (follow | (count > SAMPLE_ROWS)) & ~equal & ~limits & (components > 0) & (stated is None and not own_line)
+    bias = np.where(correct, "correct", np.where(follow & (components > 0), "check", ""))
     bare = ~survey.high.var.any((1, 2))
-    for members in groups(noisy, components, reduced, suspect, bare):
+    for members in groups(noisy, components, reduced, correct, follow, bare):
         first, choices = members[0], Choices(model, data.layout.names[:-1])
         integrated = reduced[first] and bare[first] and components[first] == 1
         integrated = integrated and not choices.mentions(*POPULATION_NAMES)
@@ -99,11 +101,11 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
             components=0 if integrated else int(components[first]),
             integrated=("profile" if isinstance(rule, MLE) else "marginal") if integrated else None,
         )
-        bias = None
-        if suspect[first] and isinstance(rule, Sampling) and not choices.mentions("beta", "intercept", "sigma"):
-            bias = "correct" if stated is None else "check" if follow[members].any() else None
         own = (survey, frame, sample) if len(members) == len(count) else take((survey, frame, sample), members)
-        yield (members, _Planner(request, form, choices, *own).problem(table.take(members), reduced[first], bias))
+        yield (
+            members,
+            _Planner(request, form, choices, *own).problem(table.take(members), reduced[first], bias[first]),
+        )
 
 
 class _Planner:
@@ -118,7 +120,7 @@ class _Planner:
         layout = request.data.layout
         self.slopes = np.array(element_names("beta", (form.p,), layout.names[:-1] if layout.named else None))
 
-    def problem(self, table: Table, reduced: bool, bias: str | None) -> Problem:
+    def problem(self, table: Table, reduced: bool, bias: str) -> Problem:
         form, frame, rule = self.form, self.frame, self.request.rule
         stand_in: Array = 0.0
         if isinstance(rule, LeastSquares):

@@ -218,10 +218,12 @@ def _place(own: Array, parameter: Parameter, index: int, rule: Rule, may_fold: b
         return "folded"
     if lower == -np.inf and upper == np.inf:
         return "real"
-    if parameter.kind == "real" and not isinstance(rule, Sampling):
-        own[:, LOC] = np.clip(start, lower, upper)
-        return "real"
     margin = np.minimum(0.01 * scale, 0.01 * (upper - lower))
+    if (lower, upper) != _NATURAL_RANGE.get(parameter.kind) and not isinstance(rule, Sampling):
+        # An optimum may lie on a bound, where a transform would flatten its standard error to 0.
+        margin *= parameter.kind != "real"
+        own[:, LOC] = np.clip(start, lower + margin, upper - margin)
+        return "real"
     start = np.clip(start, lower + margin, upper - margin)
     above, below = start - lower, upper - start
     own[:, SCALE] = np.minimum(scale * (1 / above + 1 / below), 1.0)

@@ -17,7 +17,7 @@ from jaxortho._locate import Structure, locate
 from jaxortho._mode import find_mode
 from jaxortho._models import Linear
 from jaxortho._newton import Optimum
-from jaxortho._point import describe, flag_failures, least_squares, optimise
+from jaxortho._point import at_mode, describe, flag_failures, least_squares
 from jaxortho._problem import Outcome, Problem, Request, groups
 from jaxortho._progress import stage
 from jaxortho._rows import Locator, Rows
@@ -25,7 +25,7 @@ from jaxortho._rules import NUTS, Grid, Laplace, LeastSquares, Sampling
 from jaxortho._squares import solve_squares
 from jaxortho._survey import Survey, survey
 from jaxortho._table import Table
-from jaxortho._target import Draws, Target, whitening
+from jaxortho._target import Draws, Target
 
 
 class Job(NamedTuple):
@@ -121,38 +121,37 @@ def _apply_rule(job: Job, problem: Problem, members: Array) -> Outcome:
     rule = job.request.rule
     if isinstance(rule, LeastSquares):
         return least_squares(problem, rule)
-    if isinstance(rule, Sampling):
-        outcome = _sample(rule, problem, job.engine, job.seed, job.numbers[members])
+    if isinstance(rule, Grid):
+        outcome = _grid.solve(job.request, problem, job.seed)
+    elif isinstance(rule, Sampling):
+        mode = find_mode(problem, 0.05)
+        outcome = debias(problem, mode, _sample(rule, problem, mode, job, job.numbers[members]))
     else:
-        outcome = _grid.solve(job.request, problem, job.seed) if isinstance(rule, Grid) else optimise(problem)
+        mode = find_mode(problem, 1e-6)
+        outcome = debias(problem, mode, at_mode(problem, mode))
     if problem.quadrature_error is not None:
         outcome.diagnostics["quadrature_error"] = problem.quadrature_error
     return outcome
 
 
-def _sample(rule: Sampling, problem: Problem, engine: Engine, seed: int, numbers: Array) -> Outcome:
+def _sample(rule: Sampling, problem: Problem, mode: Optimum, job: Job, numbers: Array) -> Outcome:
     # Importing BlackJAX starts JAX's backend, so it waits until it is needed.
     from jaxortho import _laplace, _nuts
 
-    mode, trouble = find_mode(problem, 0.05), problem.trouble.copy()
-    failures = trouble.copy()
-    flag_failures(failures, problem.density, mode)
-    density = problem.density
-    seeds = np.random.SeedSequence(seed).generate_state(1) + numbers.astype(np.uint32) * np.uint32(0x85EBCA6B)
+    density, trouble, failures = problem.density, problem.trouble.copy(), problem.trouble.copy()
+    flag_failures(failures, density, mode)
+    seeds = np.random.SeedSequence(job.seed).generate_state(1) + numbers.astype(np.uint32) * np.uint32(0x85EBCA6B)
     finite = np.flatnonzero(mode.local.finite)
     if not len(finite):
         return _without_fitting(rule, replace(problem, trouble=failures, hopeless=failures != ""))
-    own, own_mode, own_seeds = problem.take(finite), take(mode, finite), seeds[finite]
 
     def sampler(target: Target, members: Array) -> Draws:
         if isinstance(rule, NUTS):
-            return _nuts.sample(rule, engine, density, target, own_seeds[members])
-        return _laplace.sample(rule, engine, density, target, seed)
+            return _nuts.sample(rule, job.engine, density, target, seeds[finite[members]])
+        return _laplace.sample(rule, job.engine, density, target, job.seed)
 
     passes = 8 * rule.chains * rule.draws if isinstance(rule, NUTS) else rule.draws
-    drawn = _subsample.draw(own, own_mode, sampler, 0 if rule.exact else passes)
-    if own.bias:
-        drawn = debias(own, own_mode.position, whitening(density, own_mode.local.hessian), drawn)
+    drawn = _subsample.draw(problem.take(finite), take(mode, finite), sampler, 0 if rule.exact else passes)
     drawn = put(None, finite, drawn._replace(z=None), problem.members)
     # NUTS does not need the mode to be exact: its own diagnostics judge it.
     flag(trouble, ~mode.local.finite | isinstance(rule, Laplace), lambda member: failures[member])

@@ -8,7 +8,6 @@ from jaxortho._arrays import Array, inverse_root, scaled_eigh
 from jaxortho._errors import flag
 from jaxortho._form import Constants, Density, places
 from jaxortho._line import CHART
-from jaxortho._mode import find_mode
 from jaxortho._newton import Optimum
 from jaxortho._parameters import element_names
 from jaxortho._problem import Outcome, Problem
@@ -66,8 +65,7 @@ def _outcome(problem: Problem, optimum: Optimum, root: Array) -> Outcome:
     return Outcome(values, trouble, {}, spread @ spread.mT, np.full(problem.members, np.inf))
 
 
-def optimise(problem: Problem) -> Outcome:
-    mode = find_mode(problem, 1e-6)
+def at_mode(problem: Problem, mode: Optimum) -> Outcome:
     outcome = _outcome(problem, mode, inverse_root(mode.local.hessian))
     standardising = problem.constants.count * np.log(problem.constants.frame.spread[:, _modelled(problem)]).sum(1)
     return outcome._replace(diagnostics={"log_density": -mode.local.value - standardising})

@@ -147,7 +147,9 @@ def errors_follow_values(sample: Rows, count: Array) -> Array:
         return np.zeros(len(count), bool)
     typical = sample.var @ sample.weight[..., None] / count[:, None, None]
     sizes = _standard_scores(np.log(sample.var + 1e-3 * typical + 1e-300), sample.weight)
-    values = _standard_scores(np.concatenate([sample.z, abs(sample.z)], 1), sample.weight)
+    # A larger error throws a row further out, which is no such news.
+    spread = np.maximum(1 - typical, 0.05) + sample.var
+    values = _standard_scores(np.concatenate([sample.z, abs(sample.z) / np.sqrt(spread)], 1), sample.weight)
     correlation = (sizes * sample.weight[:, None]) @ values.mT / count[:, None, None]
     by_chance = np.sqrt(2 * np.log(correlation[0].size)) + 1.2
-    return abs(correlation).max((1, 2)) * np.sqrt(np.minimum(count, sample.size)) > by_chance
+    return (abs(correlation).max((1, 2)) * np.sqrt(np.minimum(count, sample.size)) > by_chance) & (count >= 50)

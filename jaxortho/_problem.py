@@ -38,7 +38,7 @@ class Problem:
     hopeless: Array  # no answer exists
     exact: Array  # the start fits perfectly
     rows: Array  # how many the table holds
-    bias: str | None = None  # "correct" or "check" the bias that a wrong population would leave
+    bias: str = ""  # "correct" or "check" the bias that a wrong population would leave
     quadrature_error: Array = None
 
     @property

@@ -75,7 +75,7 @@ def assumptions(fit: Any) -> list[str]:
     if form.outliers:
         lines.append("A share of the rows are outliers, with the further scatter outlier_sigma.")
     if "population_bias" in fit.diagnostics and model.population == "auto":
-        lines.append("Error bars may follow the true values, so the draws are centred on a population-free estimate.")
+        lines.append("Error bars may follow the true values, so the answer is centred on a population-free estimate.")
     spread = fitted.frame.spread[fitted.frame.metric > 0]
     if form.scatter == "orthogonal" and model.scale is None and spread.max() > 100 * spread.min():
         lines.append(

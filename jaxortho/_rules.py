@@ -20,7 +20,7 @@ class NUTS:
         draws: kept draws in each chain.
         chain_method: `"vectorised"` (one vmap), `"parallel"` (a thread for each chain), or `"auto"`,
             which is vectorised on an accelerator and parallel on a CPU.
-        exact: sample the density of all rows, however many, and not the checked subsample density.
+        exact: sample the density of all rows, however many, and not a checked stand-in for it.
     """
 
     chains: int = 4

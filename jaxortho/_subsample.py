@@ -67,7 +67,7 @@ def _subsamples(problem: Problem, whole: Target, sizes: list[int]) -> Iterator[t
         yield lottery.sample(size, problem.constants.count) if size else None, exact
 
 
-def _candidates(problem: Problem, mode: Optimum, whole: Target, bend: Array, plan: _Round) -> Iterator[Candidate]:
+def _candidates(plan: _Round, problem: Problem, mode: Optimum, whole: Target, bend: Array) -> Iterator[Candidate]:
     density, sampled = problem.density, whole.root.shape[2]
     z = 1.1 * np.random.default_rng(0).standard_normal((1, plan.points, sampled)) if plan.points else probes(sampled)
     exact = exact_log_densities(problem, whole.positions(z)) - whole.peak[:, None] if plan.points else None
@@ -97,7 +97,8 @@ def draw(problem: Problem, mode: Optimum, sampler: Sampler, effort: float) -> Dr
     result, pending = None, np.ones(count, bool)
     for plan in _rounds(most, root.shape[2], effort):
         entered = np.flatnonzero(pending)
-        for target, expected in _candidates(problem.take(entered), *take((mode, whole, bend), entered), plan):
+        own = take((mode, whole, bend), entered)
+        for target, expected in _candidates(plan, problem.take(entered), *own):
             # Where all rows cannot be held at once, the largest subsample is the answer, whatever its error.
             final = (problem.table.distributed or most > MOST_ROWS_AT_ONCE) and 0 < target.size == plan.sizes[-1]
             hopeful = np.flatnonzero(pending[entered] & ((expected < TOLERANCE) | final))

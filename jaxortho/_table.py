@@ -89,8 +89,7 @@ class Table:
                 rows = padded(rows, self.block_rows)
             split = shards > 1 and not engine.batch and rows.size % shards == 0 and rows.size >= 2**12
             inputs = (*arguments, _split(rows, shards) if split else rows)
-            work = rows.size * (width if engine.accelerated else 1)
-            totals, each = engine.map(_in_tiles, tiled, inputs, work, keep=True)
+            totals, each = engine.map(_in_tiles, tiled, inputs, rows.size * width, keep=True)
             totals = to_host(totals)
             if split:
                 totals = jax.tree.map(lambda total: total.sum(0, keepdims=True), totals)

@@ -45,11 +45,24 @@ def test_default_covers_where_the_plain_model_and_scaled_errors_do_not():
     assert covered(fit_many(data, rule=jo.ODR("scaled")), truth)[0] < 0.8
 
 
-def test_bars_that_follow_the_values_leave_no_bias():
-    data = simulate("fading", 50_000)
-    fit = jo.fit(**data, rule=jo.Laplace())
-    assert fit.ok and abs(fit.estimate["beta"] - 2) < 3 * fit.stderr["beta"]
-    assert "bias" in jo.fit(**data, rule=jo.Laplace(), model=jo.Linear(population="gaussian")).status
+@pytest.mark.parametrize("rule, outliers", [(jo.Laplace(), False), (jo.MAP(), True)])
+def test_bars_that_follow_the_values_leave_no_bias(rule, outliers):
+    data, rng = simulate("fading", 50_000), np.random.default_rng(1)
+    data["y"] += outliers * (rng.random(50_000) < 0.1) * rng.normal(0, 8, 50_000)
+    fit, gaussian = (
+        jo.fit(**data, rule=rule, model=jo.Linear(outliers=outliers, population=own)) for own in ("auto", "gaussian")
+    )
+    errors = [abs(own.figures.estimate[:2] - [2, 0]) / own.figures.stderr[:2] for own in (fit, gaussian)]
+    assert fit.ok and errors[0].max() < 3
+    assert "bias" in gaussian.status and errors[1].max() > 6
+
+
+def test_a_bias_that_cannot_be_removed_is_flagged():
+    for design, biased in (("fading", True), ("uneven", False)):
+        data = simulate(design, 4000)
+        limits = {"y": np.maximum(data["y"], -1), "y_limit": -1.0 * (data["y"] < -1)}
+        for options in (limits, {"model": jo.Curve(lambda x, b: b[0] * x + b[1], [1, 1])}):
+            assert ("bars follow the values" in jo.fit(**data | options, rule=jo.MAP()).status) == biased
 
 
 def test_bars_computed_from_measured_values_are_flagged_and_functions_cure_them():
@@ -57,6 +70,9 @@ def test_bars_computed_from_measured_values_are_flagged_and_functions_cure_them(
     true = rng.uniform(1, 10, 1000)
     x, y = rng.normal(true, 0.1), rng.normal(2 * true, 0.3 * true)
     assert "computed from the measured values" in jo.fit(x, y, x_err=0.1, y_err=0.15 * y).status
+    curve = {"model": jo.Curve(lambda x, b: b[0] * x ** b[1], [1, 1]), "rule": jo.MAP()}
+    assert "computed from the measured values" in jo.fit(true, y, y_err=0.15 * y, **curve).status
+    assert jo.fit(true, y, y_err=0.3 * true, **curve).ok
     cured = jo.fit(x, y, x_err=0.1, y_err=lambda v: 0.15 * v)
     assert cured.ok and abs(cured.estimate["beta"] - 2) < 3 * cured.stderr["beta"]
 

@@ -9,7 +9,16 @@ from numpy.testing import assert_allclose
 import jaxortho as jo
 from benchmarks import peers
 from benchmarks.jobs import arrays
-from tests.support import LIMIT, assert_same, compilations, errors_between, flat_draws, simulate
+from tests.support import (
+    LIMIT,
+    assert_same,
+    compilations,
+    errors_between,
+    errors_from,
+    flat_draws,
+    importance_quantiles,
+    simulate,
+)
 
 POPULATION = {"sigma": jo.HalfNormal(5), "x_mean": jo.Normal(0, 10), "x_sd": jo.LogNormal(0, 1)}
 LINE, ODR = simulate("uneven", 30), jo.ODR()
@@ -39,9 +48,28 @@ def test_matches_nuts_on_explicit_true_points():
     assert errors_between(flat_draws(jo.fit(**data | {"x_err": 0.15})), explicit) > LIMIT
 
 
+@pytest.mark.parametrize("bounds", [None, {"beta": (0, None)}])
+def test_a_bent_ridge_is_straightened_and_keeps_its_posterior(bounds):
+    rng, priors = np.random.default_rng(0), {"beta": jo.Normal(0, 5)}
+    x = rng.uniform(6, 10, 30)
+    y = rng.normal(0.3 * x**1.7, 0.8)
+    model = jo.Curve(lambda x, b: b[0] * x ** b[1], [1, 1], scatter=None, priors=priors, bounds=bounds)
+    fit = jo.fit(x, y, y_err=0.8, model=model)
+
+    def log_density(b):
+        return -0.5 * (np.square((y[:, None] - b[0] * x[:, None] ** b[1]) / 0.8).sum(0) + np.square(b / 5).sum(0))
+
+    draws = flat_draws(fit)
+    logarithms = np.stack([np.log(draws[0]), draws[1]])
+    reference = importance_quantiles(lambda at: log_density(np.stack([np.exp(at[0]), at[1]])) + at[0], logarithms)
+    no_jacobian = importance_quantiles(lambda at: log_density(np.stack([np.exp(at[0]), at[1]])), logarithms)
+    assert errors_from(logarithms, *reference) < LIMIT < errors_from(logarithms, *no_jacobian)
+    assert fit.diagnostics["attempts"] == 1
+
+
 def test_large_curve_with_a_skewed_population():
     fit = jo.fit(**simulate("curve", 20_000, population="skewed"), rule=jo.Laplace())
-    assert fit.diagnostics["subsample_rows"] and fit.diagnostics["quadrature_error"] < 0.05
+    assert fit.diagnostics["subsample_error"] and fit.diagnostics["quadrature_error"] < 0.05
     assert (abs(fit.estimate["beta"] - [1, 0.8, 0]) < 3.5 * fit.stderr["beta"]).all()
 
 
@@ -86,7 +114,7 @@ def test_custom_likelihood():
     model = jo.Custom(log_prob, {"slope": 1, "start": 0, "sigma": 1}, bounds={"sigma": (0, None)})
     line = jo.fit(**data, model=jo.Linear(scatter="vertical"))
     sampled = jo.fit(**data, model=model)
-    assert sampled.diagnostics["subsample_rows"] and errors_between(flat_draws(sampled), flat_draws(line)) < LIMIT
+    assert sampled.diagnostics["subsample_error"] and errors_between(flat_draws(sampled), flat_draws(line)) < LIMIT
     fits = jo.fit_many(data["x"].reshape(3, -1, 1), data["y"].reshape(3, -1), model=model, rule=jo.MLE())
     assert_allclose(fits.estimate["slope"][0], np.polyfit(data["x"][:1000, 0], data["y"][:1000], 1)[0], rtol=1e-8)
 

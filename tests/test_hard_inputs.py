@@ -240,3 +240,10 @@ def test_a_prior_from_numpyro():
 def test_scatter_far_below_the_spread():
     fit = jo.fit(X, 2 * X + 1e-7 * NOISE)
     assert_allclose(fit.estimate["sigma"] * 5**0.5, 1e-7 * NOISE.std(), rtol=0.1)
+
+
+def test_sigma_on_a_bound_keeps_a_standard_error():
+    model = jo.Linear(priors={"sigma": jo.Uniform(1.0, 3.0)})
+    fit = jo.fit(**simulate("uneven", 30), model=model, rule=jo.MAP())
+    assert fit.status == "ok, with a bound active on sigma"
+    assert fit.estimate["sigma"] == pytest.approx(1.0) and 0.05 < fit.stderr["sigma"] < 5

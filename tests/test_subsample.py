@@ -1,13 +1,20 @@
 """The large-N path against NUTS on all rows."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
 import jaxortho as jo
 from jaxortho import _subsample
-from tests.support import LIMIT, errors_between, flat_draws
+from tests.support import LIMIT, errors_between, flat_draws, simulate
 
 ROWS, MODEL = 4096, jo.Linear(population="gaussian")
+ROUNDS = {
+    "default": _subsample._rounds,
+    "cubic": lambda *_: [_subsample._Round([64, 256, 1024], 3, 384)],
+    "quadratic": lambda *_: [_subsample._Round([256, 1024])],
+}
 
 
 def stressed(kind):
@@ -21,25 +28,36 @@ def stressed(kind):
     return jo.dataset(true + sx * rng.normal(size=ROWS), y, x_err=sx, y_err=sy)
 
 
+@cache
+def on_all_rows(kind):
+    return jo.fit(stressed(kind), model=MODEL, rule=jo.NUTS(exact=True))
+
+
 @pytest.mark.parametrize("kind", ["sorted", "heavy tails", "no scatter", "few rows matter"])
-@pytest.mark.parametrize("patch", ["cubic", "quadratic"])
+@pytest.mark.parametrize("patch", ROUNDS)
 def test_matches_all_rows(kind, patch, monkeypatch):
-    if patch == "quadratic":  # as for rows too many for a cubic
-        monkeypatch.setattr(_subsample, "cubic_points", lambda _: np.inf)
-    quick, exact = (jo.fit(stressed(kind), model=MODEL, rule=jo.NUTS(exact=exact)) for exact in (False, True))
-    assert quick.diagnostics["subsample_error"] < 0.02 and exact.diagnostics["subsample_rows"] == 0
-    assert (
-        quick.diagnostics["subsample_rows"] or kind == "few rows matter" or (patch, kind) == ("quadratic", "no scatter")
-    )
+    exact = on_all_rows(kind)
+    monkeypatch.setattr(_subsample, "_rounds", ROUNDS[patch])
+    quick = jo.fit(stressed(kind), model=MODEL)
+    error = quick.diagnostics["subsample_error"]
+    assert error < 0.02 and exact.diagnostics["subsample_error"] == 0
+    assert error or kind == "few rows matter" or (patch, kind) == ("quadratic", "no scatter")
     assert errors_between(flat_draws(quick), flat_draws(exact)) < LIMIT
 
 
+def test_a_polynomial_alone_matches_all_rows_of_a_curve():
+    data = simulate("curve", 500, name="saturation")
+    quick, exact = jo.fit(**data), jo.fit(**data, rule=jo.NUTS(exact=True))
+    assert quick.diagnostics["subsample_rows"] == 0 < quick.diagnostics["subsample_error"]
+    assert "a polynomial" in str(quick) and errors_between(flat_draws(quick), flat_draws(exact)) < LIMIT
+
+
 def test_a_wrong_patch_is_caught(monkeypatch):
-    fitted_cubic = _subsample.fitted_cubic
+    fitted_polynomial = _subsample.fitted_polynomial
 
     def wrong(*arguments):
-        patch, expected = fitted_cubic(*arguments)
+        patch, expected = fitted_polynomial(*arguments)
         return patch._replace(coefficients=0.9 * patch.coefficients), expected
 
-    monkeypatch.setattr(_subsample, "fitted_cubic", wrong)
-    assert jo.fit(stressed("sorted"), model=MODEL).diagnostics["subsample_rows"] == 0
+    monkeypatch.setattr(_subsample, "fitted_polynomial", wrong)
+    assert jo.fit(stressed("sorted"), model=MODEL).diagnostics["subsample_error"] == 0
