@@ -91,7 +91,7 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
         components[mixed] = components_for_a_curve(sample, noisy, count)[mixed]
     components[~noisy.any(1)] = 0
     follow = errors_follow_values(sample, count) & (components > 0)
-    for members in groups(noisy, components, follow, survey.high.var.any((1, 2))):
+    for members in groups(noisy, components, follow, count > SAMPLE_ROWS, survey.high.var.any((1, 2))):
         columns = tuple(np.flatnonzero(noisy[members[0]]).tolist())
         require(len(columns) <= MAX_NOISY or not stated_needs_nodes(request), _MANY.format(len(columns)))
         form = (Level if implicit else Explicit)(
@@ -159,7 +159,7 @@ def _from_first_fit(
     if not isinstance(rule, Sampling):
         return parameters, trouble
     evaluate = expand if optimum.local.squares is None else expand_squares
-    rates = skews(lambda at: evaluate(density, at, first.constants, first.table).hessian, optimum.position, root)
+    rates = skews(lambda at: evaluate(density, at, first.constants, first.table), optimum.position, root)
     rates = np.where(usable, matvec(np.where(jacobian == 0, 0.0, 1 / jacobian), rates), 0.0)
     rate, reach = (unflatten(density.shapes, flat) for flat in (rates, np.where(usable, 3 * spread, np.inf)))
     return [own._replace(skew=Skew(rate[own.name], reach[own.name])) for own in parameters], trouble
@@ -313,16 +313,14 @@ class _Planner:
                 density = replace(problem.density, form=replace(form, quadrature=rule))  # type: ignore[call-arg]
                 yield members, replace(problem, density=density, quadrature_error=error.copy()).take(members)
 
-        comparisons = ladder(len(form.noisy))
+        comparisons = ladder(len(form.noisy), self.count[0] > SAMPLE_ROWS)
         cheapest, finest = comparisons[0][0], comparisons[-1][0]
         pending = ~problem.hopeless & ~problem.exact
         error = np.where(pending, np.inf, 0.0)
         for candidate, reference in comparisons:
-            # A rule's gradient is less exact than its value. With many rows, the cheapest one's error shows.
-            trying = pending & ((self.count <= SAMPLE_ROWS) | (candidate != cheapest or len(form.noisy) > 2))
-            if trying.any():
-                error[trying] = np.std(log_density(candidate) - log_density(reference), axis=1)[trying]
-                settled = trying & (error <= QUADRATURE_TOLERANCE)
+            if pending.any():
+                error[pending] = np.std(log_density(candidate) - log_density(reference), axis=1)[pending]
+                settled = pending & (error <= QUADRATURE_TOLERANCE)
                 pending &= ~settled
                 yield from posed(candidate, np.flatnonzero(settled))
         flag(problem.trouble, pending, lambda member: self.quadrature_failure(log_density(finest)[member]))

@@ -85,7 +85,7 @@ def _corrected(problem: Problem, mode: Optimum, outcome: Outcome) -> Outcome:
     chosen = np.eye(centre.shape[1])[moved]
     outward, inward = chosen.T * units[:, None], chosen / units[..., None]
     outward[:, where["intercept"].start] = units * np.append(-frame.centre[:, :-1], np.ones((len(step), 1)), 1)
-    believed = lower_root(inward @ jacobian @ whitening(density, mode.local.hessian))
+    believed = lower_root(inward @ jacobian @ whitening(density, mode.local.hessian, problem.constants.count))
     actual = lower_root(inverse[:, : p + 1] @ np.linalg.cholesky(cov + 1e-12 * cov * np.eye(len(cov[0]))))
     stretch = outward @ (actual @ np.linalg.inv(believed) - np.eye(p + 1)) @ inward
     values = to_host(outcome.values).reshape(len(step), -1, centre.shape[1])

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import scipy.special
 
-from jaxortho._arrays import Array
+from jaxortho._arrays import Array, next_power_of_two
 from jaxortho._errors import flag, require
 from jaxortho._form import Constants, Density
 from jaxortho._parameters import Choices, element_names
@@ -62,7 +62,7 @@ def solve(request: Request, problem: Problem, seed: int) -> Outcome:
         along = np.unravel_index(index, shape)
         return np.stack([grid[axis][along[axis]] for axis in order], -1)
 
-    step = 2**14 if problem.sample.size <= 1024 else 2**8
+    step = min(2**14 if problem.sample.size <= 1024 else 2**8, next_power_of_two(size))
     log_density = np.empty((problem.members, size))
     for start in range(0, size, step):
         stage("grid", start / size)

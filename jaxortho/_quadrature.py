@@ -31,15 +31,18 @@ class Quadrature(NamedTuple):
         return max(self.searches, 1) * (self.points**noisy if noisy <= 3 else self.points * 2 * noisy)
 
 
-def ladder(noisy: int) -> list[tuple[Quadrature, Quadrature]]:
-    """Pairs of a rule to try and a finer one to check it against, cheapest first."""
-    rules, checks = {
-        1: ([(1, 5), (1, 9), (2, 16), (0, 64), (0, 256)], [(0, 96), (0, 600), (2, 48)]),
+def ladder(noisy: int, many_rows: bool) -> list[tuple[Quadrature, Quadrature]]:
+    """Pairs of a rule to try and a finer one to check it against, in the order of trying."""
+    options: dict[int, tuple[list[tuple[int, int]], ...]] = {
+        1: ([(1, 5), (1, 9), (2, 16), (0, 64), (0, 256)], [(0, 96), (2, 48)], [(0, 600)]),
         2: ([(1, 3), (1, 6), (1, 12), (0, 32)], [(1, 20), (0, 48)]),
         3: ([(1, 3), (1, 5), (1, 8)], [(1, 11)]),
-    }.get(noisy, ([(1, 1), (1, 16)], [(1, 64)]))
-    pairs = [(Quadrature(*rule), Quadrature(*check)) for rule in rules for check in checks]
-    return sorted(pairs, key=lambda pair: 8 * pair[0].size(noisy) + pair[1].size(noisy))
+    }
+    rules, *checks = options.get(noisy, ([(1, 1), (1, 16)], [(1, 64)]))
+    if many_rows and noisy <= 2:
+        # A rule's gradient is less exact than its value. With many rows, the cheapest one's error shows.
+        rules = rules[1:]
+    return [(Quadrature(*rule), Quadrature(*check)) for tier in checks for rule in rules for check in tier]
 
 
 def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[np.ndarray, np.ndarray]:

@@ -92,7 +92,8 @@ def draw(problem: Problem, mode: Optimum, sampler: Sampler, effort: float) -> Dr
     `effort` is about how many passes sampling would take. With 0, no stand-in is tried.
     """
     density, count, most = problem.density, problem.members, _rows_in_a_pass(problem)
-    root, bend = whitening(density, mode.local.hessian), bend_at(density, problem.constants.table, mode.position)
+    root = whitening(density, mode.local.hessian, problem.constants.count)
+    bend = bend_at(density, problem.constants.table, mode.position)
     whole = Target(problem.constants, None, mode.position, root, -mode.local.value, curl_of(density, root, bend))
     result, pending = None, np.ones(count, bool)
     for plan in _rounds(most, root.shape[2], effort):

@@ -10,6 +10,8 @@ from jaxortho._engine import Engine
 from jaxortho._form import Constants, Density
 from jaxortho._patch import Patch, patch_value
 
+_DAMPING = 0.01  # times rows**0.75, which keeps the loss from a straight step the same at any size
+
 
 class Target(NamedTuple):
     constants: Constants
@@ -47,13 +49,15 @@ class Draws(NamedTuple):
     diagnostics: dict[str, Array]
 
 
-def whitening(density: Density, hessian: Array) -> Array:
+def whitening(density: Density, hessian: Array, count: Array) -> Array:
     """The root of the covariance at the mode, with a column for each sampled parameter.
 
     The others, such as a mixture's shape, follow their best values given those, to first order. That
-    keeps their uncertainty in the intervals, and their labels out of the chains.
+    keeps their uncertainty in the intervals, and their labels out of the chains. Where they are hardly
+    determined their valley bends, and a straight step would leave it, so such steps are damped.
     """
     follows = ~density.space.sampled_entries
+    hessian = hessian + _DAMPING * count[:, None, None] ** 0.75 * np.diag(follows)
     order = np.argsort(follows, kind="stable")
     return lower_root(inverse_root(hessian)[:, order])[:, np.argsort(order), : (~follows).sum()]
 
