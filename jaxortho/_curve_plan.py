@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +18,6 @@ from jaxortho._mode import expand, find_mode
 from jaxortho._models import Custom, Implicit
 from jaxortho._newton import Optimum
 from jaxortho._parameters import Choices, Parameter, Skew, build_space
-from jaxortho._passes import exact_log_densities
 from jaxortho._point import describe, flag_failures
 from jaxortho._population import components_for_a_curve, errors_follow_values, non_normality, population_parameters
 from jaxortho._priors import Normal
@@ -38,7 +36,7 @@ from jaxortho._problem import (
     stated_components,
     weigh_for_least_squares,
 )
-from jaxortho._quadrature import Quadrature, ladder
+from jaxortho._quadrature_plan import with_quadrature
 from jaxortho._ridge import skews
 from jaxortho._rows import Rows
 from jaxortho._rules import MAP, MLE, ODR, Grid, LeastSquares, Rule, Sampling
@@ -47,8 +45,6 @@ from jaxortho._survey import SAMPLE_ROWS, Survey
 from jaxortho._table import Table
 
 MAX_NOISY = 8
-# How far the quadrature may move the log posterior between its draws.
-QUADRATURE_TOLERANCE = 0.05
 
 
 def moments_may_suffice(request: Request) -> bool:
@@ -265,7 +261,7 @@ class _Planner:
         parameters, trouble = _from_first_fit(first, optimum, root, form.function.names, self.request.rule)
         rounding = 1e-14 * (1 + abs(frame.centre / frame.spread).max(1))
         perfect = (squares.max((1, 2)) < rounding**2) & (form.scatter == "errors" or not known.any())
-        self.first, self.root, self.noise_added = first, root, added
+        self.root, self.noise_added = root, added
         return parameters, scatter, trouble, perfect
 
     def likelihood(self, table: Table) -> Iterator[tuple[Array, Problem]]:
@@ -286,49 +282,9 @@ class _Planner:
             for sigma, normals in zip(sigmas.T, self.normals.swapaxes(0, 1)):
                 flag_computed_bars(problem.trouble, form, frame, sample, sigma, normals)
         if isinstance(form, Explicit) and form.noisy:
-            yield from self.with_quadrature(problem, parameters)
+            # A grid's position has no scale, so its rules are compared as an optimiser's would be.
+            rule = MAP() if isinstance(self.request.rule, Grid) else self.request.rule
+            trial = _problem(form, parameters, choices, rule, frame, self.survey, table, sample).on_sample(sample)
+            yield from with_quadrature(problem, trial, self.root)
         else:
             yield np.arange(problem.members), problem
-
-    def with_quadrature(self, problem: Problem, parameters: list[Parameter]) -> Iterator[tuple[Array, Problem]]:
-        """The cheapest rule whose log posterior, around the start, matches one with far more nodes."""
-        form, rule = self.form, MAP() if isinstance(self.request.rule, Grid) else self.request.rule
-        space, numbers = build_space(parameters, self.choices, rule)
-        trial = replace(problem, constants=problem.constants._replace(table=numbers)).on_sample(self.sample)
-        # Steps of about a standard error: along the first fit's covariance, and apart for the other parameters.
-        root = np.eye(space.size) / np.sqrt(self.count)[:, None, None]
-        own = self.first.density.space.size
-        size = np.sqrt(np.square(self.root).sum(-1, keepdims=True))
-        root[:, :own, :own] = np.nan_to_num(self.root / size) / np.sqrt(self.count)[:, None, None]
-        points = np.random.default_rng(0).standard_normal((8, space.size)) @ root.mT
-        points = np.clip(points, *(end[:, None] for end in space.box(numbers)))
-
-        @cache
-        def log_density(rule: Quadrature) -> Array:
-            density = Density(replace(form, quadrature=rule), space)  # type: ignore[call-arg]
-            return exact_log_densities(replace(trial, density=density), points)
-
-        def posed(rule: Quadrature, members: Array) -> Iterator[tuple[Array, Problem]]:
-            if len(members):
-                density = replace(problem.density, form=replace(form, quadrature=rule))  # type: ignore[call-arg]
-                yield members, replace(problem, density=density, quadrature_error=error.copy()).take(members)
-
-        comparisons = ladder(len(form.noisy), self.count[0] > SAMPLE_ROWS)
-        cheapest, finest = comparisons[0][0], comparisons[-1][0]
-        pending = ~problem.hopeless & ~problem.exact
-        error = np.where(pending, np.inf, 0.0)
-        for candidate, reference in comparisons:
-            if pending.any():
-                error[pending] = np.std(log_density(candidate) - log_density(reference), axis=1)[pending]
-                settled = pending & (error <= QUADRATURE_TOLERANCE)
-                pending &= ~settled
-                yield from posed(candidate, np.flatnonzero(settled))
-        flag(problem.trouble, pending, lambda member: self.quadrature_failure(log_density(finest)[member]))
-        yield from posed(finest, np.flatnonzero(pending))
-        yield from posed(cheapest, np.flatnonzero(problem.hopeless | problem.exact))
-
-    @staticmethod
-    def quadrature_failure(log_density: Array) -> str:
-        if not np.isfinite(log_density).all():
-            return "Some rows lie wholly outside the model's domain. Leave them out, or extend the function."
-        return "The integral over true x did not converge: the curve bends too sharply within the x errors. Try ODR."

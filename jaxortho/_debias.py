@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxortho._arrays import Array, diagonal, inverse_root, lower_root, matvec, to_host
+from jaxortho._arrays import Array, diagonal, inverse_root, lower_root, matvec, outer, to_host
 from jaxortho._errors import flag
 from jaxortho._form import Constants, Density, Frame, places, response_term, shares
 from jaxortho._line import Line
@@ -44,22 +44,24 @@ def _equations(form: Line, values: Values, rows: Rows, frame: Frame, gain: Array
     return each @ rows.weight, jax.scipy.linalg.block_diag((true_x * rows.weight / variances[0]) @ true_x.T, scatter)
 
 
-def _score(density: Density, position: Array, constants: Constants, rows: Rows) -> tuple[tuple[Array, ...], None]:
+def _score(
+    density: Density, position: Array, sigma: Array, constants: Constants, rows: Rows
+) -> tuple[tuple[Array, ...], None]:
     """The equations' values, derivative and covariance in standardised slopes, height and sigma**2."""
-    form, frame, at_mode = density.form, constants.frame, density.values(position, constants)
+    form, frame, at_mode = density.form, constants.frame, density.values(position, constants) | {"sigma": sigma}
     assert isinstance(form, Line)
     size = form.p + 1 + bool(form.scatter)
 
     def variance_of(values: Values) -> Array:
         return form.vertical(values, form.scattered(values, rows, frame)[0][1], frame)[1]
 
-    gain = variance_of(at_mode | {"sigma": at_mode["sigma"] * 2**0.5}) - variance_of(at_mode)
+    gain = variance_of(at_mode | {"sigma": sigma * 2**0.5}) - variance_of(at_mode)
 
     def equations(step: Array) -> tuple[Array, Array]:
         values = at_mode | {
             "beta": at_mode["beta"] + step[: form.p] * frame.spread[-1] / frame.spread[:-1],
             "height": at_mode["height"] + step[form.p] * frame.spread[-1],
-            "sigma": at_mode["sigma"] * jnp.sqrt(1 + step[-1]),
+            "sigma": sigma * jnp.sqrt(1 + step[-1]),
         }
         score, cov = _equations(form, values, rows, frame, gain)
         return score[:size], cov[:size, :size]
@@ -68,33 +70,49 @@ def _score(density: Density, position: Array, constants: Constants, rows: Rows) 
     return (score, derivative.T, cov), None
 
 
-def _corrected(problem: Problem, mode: Optimum, outcome: Outcome) -> Outcome:
-    density, frame, p = problem.density, problem.constants.frame, problem.density.form.p
-    width = 4 * density.form.width
-    score, derivative, cov = problem.table.total(_score, density, mode.position, problem.constants, width=width)
-    cov = np.where(np.isfinite(cov).all((1, 2), keepdims=True), cov, np.eye(len(cov[0])))
-    sizes = np.sqrt(diagonal(cov)[..., None] * diagonal(cov)[:, None])
+def _newton_step(problem: Problem, position: Array, sigma: Array) -> tuple[Array, Array]:
+    """The step that solves the equations, and the root of its covariance."""
+    density = problem.density
+    arguments = position, sigma, problem.constants
+    score, derivative, cov = problem.table.total(_score, density, *arguments, width=4 * density.form.width)
+    identity, usable = np.eye(len(cov[0])), (diagonal(cov) > 0).all(1) & np.isfinite(cov.sum((1, 2)))
+    cov = np.where(usable[:, None, None], cov * (1 + 1e-12 * identity), identity)
+    sizes = np.sqrt(outer(diagonal(cov), diagonal(cov)))
     inverse = np.linalg.pinv(np.nan_to_num(derivative / sizes)) / sizes
-    step, where = -matvec(inverse, score), places(density.shapes)
-    centre, jacobian = describe(problem, mode.position)
-    # From standardised slopes and height to all the parameters, and back.
-    moved, units = (
-        [*range(p), where["height"].start],
-        frame.spread[:, -1:] / np.append(frame.spread[:, :-1], np.ones((len(step), 1)), 1),
+    return -matvec(inverse, score), inverse @ np.linalg.cholesky(cov)
+
+
+def _standard_line(density: Density, frame: Frame, size: int) -> tuple[Array, Array]:
+    """From a change in all `size` parameters to that in the standardised slopes and height, and back."""
+    where, ones = places(density.shapes), np.ones((len(frame.spread), 1))
+    units = frame.spread[:, -1:] / np.hstack([frame.spread[:, :-1], ones])
+    chosen = np.eye(size)[[*range(density.form.p), where["height"].start]]
+    outward = chosen.T * units[:, None]
+    outward[:, where["intercept"].start] = units * np.hstack([-frame.centre[:, :-1], ones])
+    return chosen / units[..., None], outward
+
+
+def _corrected(problem: Problem, mode: Optimum, outcome: Outcome) -> Outcome:
+    density, line, at = (
+        problem.density,
+        slice(problem.density.form.p + 1),
+        places(problem.density.shapes)["sigma"].start,
     )
-    chosen = np.eye(centre.shape[1])[moved]
-    outward, inward = chosen.T * units[:, None], chosen / units[..., None]
-    outward[:, where["intercept"].start] = units * np.append(-frame.centre[:, :-1], np.ones((len(step), 1)), 1)
-    believed = lower_root(inward @ jacobian @ whitening(density, mode.local.hessian, problem.constants.count))
-    actual = lower_root(inverse[:, : p + 1] @ np.linalg.cholesky(cov + 1e-12 * cov * np.eye(len(cov[0]))))
-    stretch = outward @ (actual @ np.linalg.inv(believed) - np.eye(p + 1)) @ inward
-    values = to_host(outcome.values).reshape(len(step), -1, centre.shape[1])
-    values = values + (values - centre[:, None]) @ stretch.mT + matvec(outward, step[:, : p + 1])[:, None]
+    centre, jacobian = describe(problem, mode.position)
+    spread, size = jacobian @ whitening(density, mode.local.hessian, problem.constants.count), centre.shape[1]
+    # The step in sigma**2 is a factor, so it cannot start from 0.
+    sigma = np.maximum(centre[:, at], 0.3 * np.linalg.norm(spread[:, at], axis=1))
+    step, actual = _newton_step(problem, mode.position, sigma)
+    inward, outward = _standard_line(density, problem.constants.frame, size)
+    believed = lower_root(inward @ spread)
+    stretch = outward @ (lower_root(actual[:, line]) @ np.linalg.inv(believed) @ inward - inward)
+    values = to_host(outcome.values).reshape(len(step), -1, size)
+    values = values + (values - centre[:, None]) @ stretch.mT + matvec(outward, step[:, line])[:, None]
     if density.form.scatter:
-        sigma = where["sigma"].start
-        values[..., sigma] = np.sqrt(abs(values[..., sigma] ** 2 + (step[:, -1] * centre[:, sigma] ** 2)[:, None]))
-    stretch += np.eye(centre.shape[1])
-    shift = abs(step[:, : p + 1] / np.sqrt(np.square(believed).sum(-1))).max(1)
+        variance = values[..., at] ** 2 + (sigma**2 * (1 + step[:, -1]) - centre[:, at] ** 2)[:, None]
+        values[..., at] = np.sqrt(abs(variance) if outcome.cov is None else np.maximum(variance, 0.0))
+    stretch += np.eye(size)
+    shift = abs(step[:, line] / np.linalg.norm(believed, axis=-1)).max(1)
     return outcome._replace(
         values=values.reshape(outcome.values.shape),
         cov=None if outcome.cov is None else stretch @ outcome.cov @ stretch.mT,
@@ -111,7 +129,6 @@ def _pull(density: Density, position: Array, constants: Constants, rows: Rows) -
     form, frame, values = density.form, constants.frame, density.values(position, constants)
     noisy, var = np.array(form.noisy), form.scattered(values, rows, frame)[0][1].var * jnp.ones(rows.size)
     blind = Rows(rows.z, rows.var.at[form.p :].add(1e8), {}, rows.weight)
-
     doubt = var[noisy] / (1 + var[noisy])  # about the variance of a true x, given the measured one
 
     def sums(shift: Array) -> tuple[Array, Array]:
@@ -131,8 +148,8 @@ def _judged(problem: Problem, mode: Optimum, outcome: Outcome) -> Outcome:
     density, root = problem.density, inverse_root(mode.local.hessian)
     pull = problem.table.total(_pull, density, mode.position, problem.constants, width=4 * density.form.width)
     spread = describe(problem, mode.position)[1][:, density.estimated] @ root
-    bias = np.nan_to_num(abs(matvec(spread, matvec(root.mT, pull))) / np.sqrt(np.square(spread).sum(-1))).max(1)
-    advice = "Leave out the rows with the largest x errors."
+    bias = np.nan_to_num(abs(matvec(spread, matvec(root.mT, pull))) / np.linalg.norm(spread, axis=-1)).max(1)
+    advice = "Leave out the rows with the largest bars."
     if isinstance(density.form, Line) and problem.sample.limit is None:
         advice = 'Use population="auto", without options for the line\'s own parameters.'
     cause = "The error bars follow the values, and that leaves a bias of roughly {:.0f} standard errors. "

@@ -57,6 +57,14 @@ def test_bars_that_follow_the_values_leave_no_bias(rule, outliers):
     assert "bias" in gaussian.status and errors[1].max() > 6
 
 
+def test_the_correction_holds_where_the_best_scatter_is_zero():
+    data, rng = simulate("fading", 8, 200), np.random.default_rng(1)
+    true = np.log(data["x_err"] / 0.3) / -0.6
+    fits = fit_many(data | {"y": rng.normal(2 * true, data["y_err"])}, rule=jo.MLE())
+    assert fits.ok.all() and (fits.estimate["sigma"] == 0).any()
+    assert (abs(fits.estimate["beta"] - 2) < 3.5 * fits.stderr["beta"]).all()
+
+
 def test_a_bias_that_cannot_be_removed_is_flagged():
     for design, biased in (("fading", True), ("uneven", False)):
         data = simulate(design, 4000)
