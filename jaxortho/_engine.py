@@ -1,5 +1,6 @@
 """Runs kernels, written for one data set, over many: on threads, in one vmap, or sharded."""
 
+import itertools
 import os
 import threading
 from collections import deque
@@ -215,6 +216,16 @@ def compiled(kernel: Kernel, static: Any, devices: tuple[Any, ...], vectorise: b
         return jax.jit(sharded)
     fuse = not vectorise and fusable(kernel, static)
     return _as_one_loop(many) if fuse and jax.__version_info__ < (0, 12) else jax.jit(many)
+
+
+@lru_cache(maxsize=256)
+def _visits(structure: Hashable) -> Iterator[int]:
+    return itertools.count()
+
+
+def is_new(structure: Hashable) -> bool:
+    """True only the first time, when its code has yet to be compiled."""
+    return next(_visits(structure)) == 0
 
 
 def loops(kernel: Kernel, where: Callable[[Any], bool] = attrgetter("elementary")) -> Kernel:

@@ -93,7 +93,9 @@ def _advance(
     return jax.vmap(chain)(seeds, carried) if sampler.vectorise else jax.lax.map(lambda a: chain(*a), (seeds, carried))
 
 
-def _run(engine: Engine, sampler: _Sampler, target: Target, warp: Array, seeds: Array, attempt: Attempt) -> Array:
+def _run(
+    engine: Engine, sampler: _Sampler, target: Target, warp: Array, seeds: Array, attempt: Attempt, most: float
+) -> Array:
     """All iterations, in pieces short enough for Ctrl-C and the progress bar."""
     members, chains = seeds.shape
     if not engine.batch and not engine.vectorise:
@@ -102,7 +104,7 @@ def _run(engine: Engine, sampler: _Sampler, target: Target, warp: Array, seeds: 
     carried = np.zeros((*seeds.shape, 2 * size + 6))
     records: Array = None
     work = target.work(sampler.density) * seeds.shape[1]
-    total, first = attempt.warmup + attempt.thinning * sampler.draws, 0
+    total, first = min(attempt.warmup + attempt.thinning * sampler.draws, most), 0
     length = max(2**21 * (64 if engine.accelerated else 1) // (work * attempt.thinning**2), 1)
     while first < total:
         last, began = min(first + length, total), time.perf_counter()
@@ -131,22 +133,38 @@ def _judge(rule: NUTS, found: dict[str, Array], stats: dict[str, Array], final: 
     return trouble
 
 
+def _start(
+    rule: NUTS, engine: Engine, density: Density, target: Target, warp: Array, seeds: Array, number: int, most: float
+) -> tuple[Engine, Array]:
+    """The attempt with this `number`, for at `most` so many iterations: where it ran, and its records."""
+    own = engine.for_work(len(seeds) * target.work(density) * (32 if engine.batch else 1))
+    if rule.chain_method != "auto":
+        own = replace(own, vectorise=rule.chain_method != "parallel")
+    # Under vmap every draw waits for the longest trajectory, so the first attempt is kept short.
+    doublings = _half_orbit(target.root.shape[2])[0] if own.vectorise and number == 0 else 8
+    elementary = density.space.elementary if target.rows is None else density.elementary
+    sampler = _Sampler(density, rule.draws, doublings, own.vectorise, elementary)
+    streams = np.arange(number * rule.chains, (number + 1) * rule.chains, dtype=np.uint32) * np.uint32(0x9E3779B9)
+    return own, _run(own, sampler, target, warp, seeds[:, None] + streams, ATTEMPTS[number], most)
+
+
+def _no_warp(density: Density, target: Target) -> Array:
+    members, _, size = target.root.shape
+    return identity(members, size, density.form.curved and size <= 10)
+
+
+def rehearse(rule: NUTS, engine: Engine, density: Density, target: Target) -> None:
+    """One iteration, which compiles what `sample` needs."""
+    _start(rule, engine, density, target, _no_warp(density, target), np.zeros(len(target.root), np.uint32), 0, 1)
+
+
 def sample(rule: NUTS, engine: Engine, density: Density, target: Target, seeds: Array) -> Draws:
     """`seeds` has one number for each data set."""
     count, result = len(seeds), None
-    pending, size = np.arange(count), target.root.shape[2]
-    quadratic = density.form.curved and size <= 10
-    elementary = density.space.elementary if target.rows is None else density.elementary
-    warp = identity(count, size, quadratic)
+    pending, size, warp = np.arange(count), target.root.shape[2], _no_warp(density, target)
+    quadratic = warp.ndim == 4
     for number, attempt in enumerate(ATTEMPTS):
-        own = engine.for_work(len(pending) * target.work(density) * (32 if engine.batch else 1))
-        if rule.chain_method != "auto":
-            own = replace(own, vectorise=rule.chain_method != "parallel")
-        # Under vmap every draw waits for the longest trajectory, so the first attempt is kept short.
-        doublings = _half_orbit(size)[0] if own.vectorise and number == 0 else 8
-        sampler = _Sampler(density, rule.draws, doublings, own.vectorise, elementary)
-        streams = np.arange(number * rule.chains, (number + 1) * rule.chains, dtype=np.uint32)
-        records = _run(own, sampler, target, warp, seeds[pending, None] + streams * np.uint32(0x9E3779B9), attempt)
+        own, records = _start(rule, engine, density, target, warp, seeds[pending], number, np.inf)
         z = records[..., : -len(STATS)]
         z = np.stack([warped(*each) for each in zip(warp, np.asarray(z))]) if number else z
         stats = {name: records[..., index - len(STATS)] for index, name in enumerate(STATS)}

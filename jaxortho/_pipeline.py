@@ -10,7 +10,7 @@ import numpy as np
 from jaxortho import _curve_plan, _grid, _line_plan, _subsample
 from jaxortho._arrays import Array, put, take
 from jaxortho._debias import debias
-from jaxortho._engine import Engine
+from jaxortho._engine import Engine, is_new
 from jaxortho._errors import DataError, flag
 from jaxortho._form import places
 from jaxortho._locate import Structure, locate
@@ -124,7 +124,7 @@ def _apply_rule(job: Job, problem: Problem, members: Array) -> Outcome:
     if isinstance(rule, Grid):
         outcome = _grid.solve(job.request, problem, job.seed)
     elif isinstance(rule, Sampling):
-        mode = find_mode(problem, 0.05)
+        mode = _mode_for_sampling(rule, problem, job.engine)
         outcome = debias(problem, mode, _sample(rule, problem, mode, job, job.numbers[members]))
     else:
         mode = find_mode(problem, 1e-6)
@@ -132,6 +132,24 @@ def _apply_rule(job: Job, problem: Problem, members: Array) -> Outcome:
     if problem.quadrature_error is not None:
         outcome.diagnostics["quadrature_error"] = problem.quadrature_error
     return outcome
+
+
+def _effort(rule: Sampling) -> int:
+    return 0 if rule.exact else 8 * rule.chains * rule.draws if isinstance(rule, NUTS) else rule.draws
+
+
+def _mode_for_sampling(rule: Sampling, problem: Problem, engine: Engine) -> Optimum:
+    """In a first fit most of the time is compilation, and another core does the sampler's meanwhile."""
+    find = partial(find_mode, problem, 0.05)
+    few = (problem.rows <= problem.sample.size).all() and not (engine.batch or problem.table.distributed)
+    if not (few and isinstance(rule, NUTS) and is_new((problem.density, problem.sample.size, rule))):
+        return find()
+    from jaxortho._nuts import rehearse
+
+    def prepare() -> None:
+        rehearse(rule, engine, problem.density, _subsample.likely_target(problem, _effort(rule)))
+
+    return list(engine.each(lambda task: task(), [prepare, find]))[1]
 
 
 def _sample(rule: Sampling, problem: Problem, mode: Optimum, job: Job, numbers: Array) -> Outcome:
@@ -150,8 +168,7 @@ def _sample(rule: Sampling, problem: Problem, mode: Optimum, job: Job, numbers: 
             return _nuts.sample(rule, job.engine, density, target, seeds[finite[members]])
         return _laplace.sample(rule, job.engine, density, target, job.seed)
 
-    passes = 8 * rule.chains * rule.draws if isinstance(rule, NUTS) else rule.draws
-    drawn = _subsample.draw(problem.take(finite), take(mode, finite), sampler, 0 if rule.exact else passes)
+    drawn = _subsample.draw(problem.take(finite), take(mode, finite), sampler, _effort(rule))
     drawn = put(None, finite, drawn._replace(z=None), problem.members)
     # NUTS does not need the mode to be exact: its own diagnostics judge it.
     flag(trouble, ~mode.local.finite | isinstance(rule, Laplace), lambda member: failures[member])

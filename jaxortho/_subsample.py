@@ -8,7 +8,7 @@ import numpy as np
 from jaxortho._arrays import Array, put, take
 from jaxortho._errors import flag
 from jaxortho._mode import expand
-from jaxortho._newton import Optimum
+from jaxortho._newton import Local, Optimum
 from jaxortho._passes import POINTS_A_PASS, by_influence, exact_log_densities, probes
 from jaxortho._patch import bend_at, curl_of, fitted_polynomial, matching_quadratic, term_count
 from jaxortho._problem import Problem
@@ -86,17 +86,35 @@ def _candidates(plan: _Round, problem: Problem, mode: Optimum, whole: Target, be
             yield target, np.std(patched - at_probes, axis=1)
 
 
+def _whitened(problem: Problem, mode: Optimum) -> tuple[Target, Array]:
+    """The target, as yet with no rows, and the bend of sigma**2."""
+    density, constants = problem.density, problem.constants
+    root, bend = (
+        whitening(density, mode.local.hessian, constants.count),
+        bend_at(density, constants.table, mode.position),
+    )
+    return Target(constants, None, mode.position, root, -mode.local.value, curl_of(density, root, bend)), bend
+
+
+def likely_target(problem: Problem, effort: float) -> Target:
+    """Of the shape that `draw` tries first, about a made-up mode."""
+    position = np.zeros((problem.members, problem.density.space.size))
+    local = Local(position[:, 0], position, np.eye(position.shape[1]) * problem.constants.count[:, None, None])
+    mode = Optimum(position, local, position, None, None)
+    whole, bend = _whitened(problem, mode)
+    for plan in _rounds(_rows_in_a_pass(problem), whole.root.shape[2], effort):
+        return next(_candidates(plan, problem, mode, whole, bend))[0]
+    return whole._replace(rows=problem.table.whole())
+
+
 def draw(problem: Problem, mode: Optimum, sampler: Sampler, effort: float) -> Draws:
     """Draws from the cheapest stand-in that passes the check, or else from all rows.
 
     `effort` is about how many passes sampling would take. With 0, no stand-in is tried.
     """
-    density, count, most = problem.density, problem.members, _rows_in_a_pass(problem)
-    root = whitening(density, mode.local.hessian, problem.constants.count)
-    bend = bend_at(density, problem.constants.table, mode.position)
-    whole = Target(problem.constants, None, mode.position, root, -mode.local.value, curl_of(density, root, bend))
+    (whole, bend), count, most = _whitened(problem, mode), problem.members, _rows_in_a_pass(problem)
     result, pending = None, np.ones(count, bool)
-    for plan in _rounds(most, root.shape[2], effort):
+    for plan in _rounds(most, whole.root.shape[2], effort):
         entered = np.flatnonzero(pending)
         own = take((mode, whole, bend), entered)
         for target, expected in _candidates(plan, problem.take(entered), *own):
