@@ -36,7 +36,11 @@ STUDIES = {
         ("x exponential", partial(d.isotropic, beta=(2, -1), population="exponential"), 1000, 1000),
         ("x in two clumps", partial(d.isotropic, beta=(2, -1), population="two clumps"), 1000, 1000),
     ],
-    "errors": [*((name, design, 1000, 500) for name, design in LINES.items()), ("errors U(0.1, 1)", d.uneven, 15, 500)],
+    "errors": [
+        *((name, design, 1000, 500) for name, design in LINES.items()),
+        ("errors U(0.1, 1)", d.uneven, 15, 500),
+        ("errors 0.3 exp(-0.6 x), 10% outliers", partial(d.with_outliers, design=d.fading), 4000, 300),
+    ],
     "large": [
         (name, design, rows, sets) for rows, sets in ((10**4, 300), (10**5, 200)) for name, design in LINES.items()
     ],

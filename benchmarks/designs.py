@@ -69,8 +69,8 @@ def with_limits(rng, shape, population="normal"):
     return Simulated(data | {"y": np.maximum(data["y"], threshold), "y_limit": -1.0 * (data["y"] < threshold)}, truth)
 
 
-def with_outliers(rng, shape):
-    data, truth = uneven(rng, shape)
+def with_outliers(rng, shape, design=uneven):
+    data, truth = design(rng, shape)
     y = data["y"] + (rng.random(shape) < 0.1) * rng.normal(0, 8, shape)
     return Simulated(data | {"y": y, "model": jo.Linear(outliers=True)}, truth)
 

@@ -258,9 +258,10 @@ class _Planner:
             weighed = rows._replace(var=rows.var + added + 1e-30 * (frame.metric > 0)[..., None], weight=weight)
         factor = np.sqrt(typical) if form.scatter == "errors" else np.ones_like(typical)
         root = inverse_root(optimum.local.squares) * factor[:, None, None]
-        parameters, trouble = _from_first_fit(first, optimum, root, form.function.names, self.request.rule)
         rounding = 1e-14 * (1 + abs(frame.centre / frame.spread).max(1))
         perfect = (squares.max((1, 2)) < rounding**2) & (form.scatter == "errors" or not known.any())
+        optimum = optimum._replace(converged=optimum.converged | perfect)  # rounding leaves nothing to converge on
+        parameters, trouble = _from_first_fit(first, optimum, root, form.function.names, self.request.rule)
         self.root, self.noise_added = root, added
         return parameters, scatter, trouble, perfect
 

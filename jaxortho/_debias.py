@@ -77,9 +77,16 @@ def _newton_step(problem: Problem, position: Array, sigma: Array) -> tuple[Array
     score, derivative, cov = problem.table.total(_score, density, *arguments, width=4 * density.form.width)
     identity, usable = np.eye(len(cov[0])), (diagonal(cov) > 0).all(1) & np.isfinite(cov.sum((1, 2)))
     cov = np.where(usable[:, None, None], cov * (1 + 1e-12 * identity), identity)
-    sizes = np.sqrt(outer(diagonal(cov), diagonal(cov)))
+    scattered, sizes = bool(density.form.scatter), np.sqrt(outer(diagonal(cov), diagonal(cov)))
+    if scattered:
+        derivative = np.array(derivative)
+        derivative[:, -1, -1] = -cov[:, -1, -1]  # its mean: the observed one passes 0 where the bars are too large
     inverse = np.linalg.pinv(np.nan_to_num(derivative / sizes)) / sizes
-    return -matvec(inverse, score), inverse @ np.linalg.cholesky(cov)
+    step = -matvec(inverse, score)
+    if scattered:
+        # Where sigma**2 would fall below 0, its own equation gives way.
+        step -= inverse[..., -1] * (np.minimum(step[:, -1] + 1, 0.0) / inverse[:, -1, -1])[:, None]
+    return step, inverse @ np.linalg.cholesky(cov)
 
 
 def _standard_line(density: Density, frame: Frame, size: int) -> tuple[Array, Array]:
@@ -93,24 +100,21 @@ def _standard_line(density: Density, frame: Frame, size: int) -> tuple[Array, Ar
 
 
 def _corrected(problem: Problem, mode: Optimum, outcome: Outcome) -> Outcome:
-    density, line, at = (
-        problem.density,
-        slice(problem.density.form.p + 1),
-        places(problem.density.shapes)["sigma"].start,
-    )
+    density, line = problem.density, slice(problem.density.form.p + 1)
+    at = places(density.shapes)["sigma"].start
     centre, jacobian = describe(problem, mode.position)
     spread, size = jacobian @ whitening(density, mode.local.hessian, problem.constants.count), centre.shape[1]
-    # The step in sigma**2 is a factor, so it cannot start from 0.
-    sigma = np.maximum(centre[:, at], 0.3 * np.linalg.norm(spread[:, at], axis=1))
+    doubt = np.linalg.norm(spread[:, at], axis=1)
+    sigma = np.maximum(centre[:, at], 0.3 * doubt)  # the step in sigma**2 is a factor, so it cannot start from 0
     step, actual = _newton_step(problem, mode.position, sigma)
     inward, outward = _standard_line(density, problem.constants.frame, size)
     believed = lower_root(inward @ spread)
     stretch = outward @ (lower_root(actual[:, line]) @ np.linalg.inv(believed) @ inward - inward)
     values = to_host(outcome.values).reshape(len(step), -1, size)
     values = values + (values - centre[:, None]) @ stretch.mT + matvec(outward, step[:, line])[:, None]
-    if density.form.scatter:
-        variance = values[..., at] ** 2 + (sigma**2 * (1 + step[:, -1]) - centre[:, at] ** 2)[:, None]
-        values[..., at] = np.sqrt(abs(variance) if outcome.cov is None else np.maximum(variance, 0.0))
+    # Near 0, sigma's bias is lost in its width, and moving its draws would cut them off.
+    change = np.where(sigma > 5 * doubt, sigma**2 * step[:, -1], 0.0)
+    values[..., at] = np.sqrt(np.maximum(values[..., at] ** 2 + change[:, None], 0.0))
     stretch += np.eye(size)
     shift = abs(step[:, line] / np.linalg.norm(believed, axis=-1)).max(1)
     return outcome._replace(

@@ -148,9 +148,14 @@ def _start(
     return own, _run(own, sampler, target, warp, seeds[:, None] + streams, ATTEMPTS[number], most)
 
 
+def _bends(density: Density, size: int) -> bool:
+    """Whether the warp is quadratic."""
+    return density.form.curved and size <= 10
+
+
 def _no_warp(density: Density, target: Target) -> Array:
     members, _, size = target.root.shape
-    return identity(members, size, density.form.curved and size <= 10)
+    return identity(members, size, _bends(density, size))
 
 
 def rehearse(rule: NUTS, engine: Engine, density: Density, target: Target) -> None:
@@ -162,7 +167,6 @@ def sample(rule: NUTS, engine: Engine, density: Density, target: Target, seeds: 
     """`seeds` has one number for each data set."""
     count, result = len(seeds), None
     pending, size, warp = np.arange(count), target.root.shape[2], _no_warp(density, target)
-    quadratic = warp.ndim == 4
     for number, attempt in enumerate(ATTEMPTS):
         own, records = _start(rule, engine, density, target, warp, seeds[pending], number, np.inf)
         z = records[..., : -len(STATS)]
@@ -179,7 +183,7 @@ def sample(rule: NUTS, engine: Engine, density: Density, target: Target, seeds: 
         failed = np.flatnonzero((trouble != "") & ~escaped)
         if not len(failed):
             break
-        warp = np.stack([learnt(draws.reshape(-1, size), quadratic) for draws in np.asarray(z[failed])])
+        warp = np.stack([learnt(draws.reshape(-1, size), _bends(density, size)) for draws in np.asarray(z[failed])])
         target, pending = take(target, failed), pending[failed]
     assert result is not None
     return result

@@ -175,8 +175,8 @@ def _slot(parameter: Parameter, choices: Choices, rule: Rule) -> tuple[Slot, Arr
         ranges = [_NATURAL_RANGE.get(parameter.kind, (-np.inf, np.inf)), bounds or (-np.inf, np.inf)]
         if prior is not None:
             ranges.append(tuple(np.resize(end, len(given[0]))[index] for end in prior.support))
-        elif default is not None and parameter.kind == "fraction":
-            ranges.append((numbers[0], numbers[1]))
+        elif parameter.kind == "fraction":
+            ranges.append(parameter.prior[1:])
         lower, upper = max(low for low, _ in ranges), min(high for _, high in ranges)
         require(lower < upper, f"The bounds and the prior of {name!r} leave it no room.")
         own[:, LOWER], own[:, UPPER] = lower, upper

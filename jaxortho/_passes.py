@@ -46,7 +46,7 @@ def exact_log_densities(problem: Problem, points: Array) -> Array:
         return problem.table.add(totals for _, totals, _ in _scan(problem, points[:, start : start + POINTS_A_PASS]))
 
     starts = range(0, points.shape[1], POINTS_A_PASS)
-    each = map if problem.table.distributed else problem.table.engine.each
+    each = map if problem.table.streamed else problem.table.engine.each
     return np.hstack(list(each(one_pass, starts)))[:, : points.shape[1]]
 
 

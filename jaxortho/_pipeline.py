@@ -141,7 +141,7 @@ def _effort(rule: Sampling) -> int:
 def _mode_for_sampling(rule: Sampling, problem: Problem, engine: Engine) -> Optimum:
     """In a first fit most of the time is compilation, and another core does the sampler's meanwhile."""
     find = partial(find_mode, problem, 0.05)
-    few = (problem.rows <= problem.sample.size).all() and not (engine.batch or problem.table.distributed)
+    few = (problem.rows <= problem.sample.size).all() and not (engine.batch or problem.table.streamed)
     if not (few and isinstance(rule, NUTS) and is_new((problem.density, problem.sample.size, rule))):
         return find()
     from jaxortho._nuts import rehearse

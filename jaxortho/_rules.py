@@ -66,12 +66,15 @@ class Grid:
 
 @dataclass(frozen=True)
 class MAP:
-    """The mode of the posterior, with standard errors from its curvature."""
+    """The mode of the posterior, with standard errors from its curvature.
+
+    As under the other rules, `population="auto"` corrects a line for error bars that follow the values.
+    """
 
 
 @dataclass(frozen=True)
 class MLE:
-    """Maximum likelihood, with the true points integrated out."""
+    """Maximum likelihood, with the true points integrated out. It is corrected as `MAP` is."""
 
 
 @dataclass(frozen=True)

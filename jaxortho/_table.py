@@ -24,6 +24,7 @@ class Table:
     engine: Engine
     block_rows: int | None = None  # one size for all blocks, where there are several
     distributed: bool = False  # other processes hold further rows
+    streamed: bool = False  # each sweep reads the source again, so sweeps must take turns
 
     @staticmethod
     def of(rows: Rows, engine: Engine) -> "Table":
@@ -59,7 +60,7 @@ class Table:
             seen.append(total)
             require(total == seen[0], "The source gave other rows when read again. It must repeat itself.")
 
-        return Table(read, engine, size, distributed)
+        return Table(read, engine, size, distributed, streamed=True)
 
     def transformed(self, function: Callable[[Rows], Rows]) -> "Table":
         if self.block_rows is None:

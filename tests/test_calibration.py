@@ -57,12 +57,15 @@ def test_bars_that_follow_the_values_leave_no_bias(rule, outliers):
     assert "bias" in gaussian.status and errors[1].max() > 6
 
 
-def test_the_correction_holds_where_the_best_scatter_is_zero():
-    data, rng = simulate("fading", 8, 200), np.random.default_rng(1)
-    true = np.log(data["x_err"] / 0.3) / -0.6
-    fits = fit_many(data | {"y": rng.normal(2 * true, data["y_err"])}, rule=jo.MLE())
-    assert fits.ok.all() and (fits.estimate["sigma"] == 0).any()
+@pytest.mark.parametrize("rule", [jo.MLE(), jo.NUTS()])
+@pytest.mark.parametrize("overstated", [1.0, 1.4, 2.0])
+def test_the_correction_holds_with_no_scatter(rule, overstated):
+    data, rng = simulate("fading", 16, 100), np.random.default_rng(1)
+    true, bars = np.log(data["x_err"] / 0.3) / -0.6, overstated * data["x_err"]
+    fits = jo.fit_many(data["x"], rng.normal(2 * true, data["y_err"]), x_err=bars, y_err=bars, rule=rule)
+    assert fits.ok.all() and (fits.diagnostics["population_bias"] < 2).all()
     assert (abs(fits.estimate["beta"] - 2) < 3.5 * fits.stderr["beta"]).all()
+    assert (fits.interval(0.99)["sigma"][0] < 0.05).all()
 
 
 def test_a_bias_that_cannot_be_removed_is_flagged():

@@ -1,5 +1,7 @@
 """Inputs that have broken other tools."""
 
+import time
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -247,3 +249,22 @@ def test_sigma_on_a_bound_keeps_a_standard_error():
     fit = jo.fit(**simulate("uneven", 30), model=model, rule=jo.MAP())
     assert fit.status == "ok, with a bound active on sigma"
     assert fit.estimate["sigma"] == pytest.approx(1.0) and 0.05 < fit.stderr["sigma"] < 5
+
+
+def test_points_exactly_on_a_curve():
+    x = np.linspace(3, 10, 20)
+    fit = jo.fit(x, 2 * x**1.5, model=jo.Curve(lambda x, b: b[0] * x ** b[1], [1.5, 1.3]), rule=jo.MLE())
+    assert "exactly on the surface" in fit.status and fit.estimate["beta"] == pytest.approx([2, 1.5])
+
+
+def test_a_source_with_one_cursor():
+    data, cursor = simulate("uneven", 600), [0]
+
+    def source():
+        cursor[0] = 0
+        while (start := cursor[0]) < 600:
+            cursor[0] += 100
+            time.sleep(0.001)
+            yield {name: own[start : start + 100] for name, own in data.items()}
+
+    assert jo.fit(jo.from_chunks(source)).ok
