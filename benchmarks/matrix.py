@@ -79,14 +79,14 @@ def cell(name, rule, interface):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="models whose name matches this pattern")
+    parser.add_argument("--only", default="", help="models and rules whose names match this pattern")
     only = parser.parse_args().only
     warnings.simplefilter("ignore", jo.FitWarning)
     jo.fit(*jo.standard_example(30))  # the imports
     print(f"JAX {jax.__version__}: later call; first call; peak memory\n\n| model | rule | {' | '.join(INTERFACES)} |")
-    for name in filter(partial(re.search, only), MODELS):
+    for name in MODELS:
         for rule in RULES:
-            if (name, rule) not in NOT_TAKEN:
+            if (name, rule) not in NOT_TAKEN and re.search(only, f"{name} {rule}"):
                 print(f"| {name} | {rule} | {' | '.join(cell(name, rule, way) for way in INTERFACES)} |", flush=True)
 
 

@@ -101,4 +101,7 @@ def find_mode(problem: Problem, tolerance: float) -> Optimum:
     def precision(value: Array, members: Array) -> tuple[Array, Array]:
         return np.ones(len(members)), np.full(len(members), tolerance**2)
 
-    return minimise(evaluate, start, box, precision, iterations=60)
+    # A mixture's shape can creep along a flat valley for dozens of passes, to no effect on the rest.
+    sampled = density.space.sampled_entries
+    needed = sampled if not sampled.all() and (problem.rows > sample.size).any() else None
+    return minimise(evaluate, start, box, precision, iterations=60, needed=needed)

@@ -35,11 +35,12 @@ def minimise(
     box: tuple[Array, Array],
     precision: Callable[[Array, Array], tuple[Array, Array]],
     iterations: int,
+    needed: Array = None,
 ) -> Optimum:
     """`evaluate(position, members)` gives the objective.
 
     `precision(value, members)` gives the decrease that is one standard error squared, and the decrease
-    at which to stop.
+    at which to stop. If only some coordinates are `needed`, the others may end a standard error short.
     """
     count = len(start)
     members, position = np.arange(count), start
@@ -62,7 +63,11 @@ def minimise(
             axes, curvature, pull = _principal(guide, local.gradient, size, held)
         move, damping = _within(radius, axes, curvature, pull, damping)
         trial = np.clip(position - move, low, high)
-        precise = (decrement <= tolerance) & local.finite
+        precise = decrement <= tolerance
+        if needed is not None:
+            left = np.square(matvec(axes, pull / curvature)) / matvec(axes * axes, 1 / curvature)
+            precise |= (left[:, needed].max(-1) <= tolerance) & (decrement < unit)
+        precise &= local.finite
         finished = precise | stalled | (radius < 1e-15) | (iteration == iterations)
         if finished.any():
             converged = precise | (local.finite & (decrement < (1e-2 if iteration < iterations else 1e-6) * unit))
