@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxortho._arrays import Array, diagonal, matvec, outer, put, take
+from jaxortho._arrays import Array, diagonal, matvec, outer, put, scaled_eigh, take
 
 
 class Local(NamedTuple):
@@ -66,7 +66,7 @@ def minimise(
         precise = decrement <= tolerance
         if needed is not None:
             left = np.square(matvec(axes, pull / curvature)) / matvec(axes * axes, 1 / curvature)
-            precise |= (left[:, needed].max(-1) <= tolerance) & (decrement < unit)
+            precise |= (left[:, needed].max(-1) <= tolerance) & (decrement < unit) & (scaled_eigh(guide)[0][:, 0] > 0)
         precise &= local.finite
         finished = precise | stalled | (radius < 1e-15) | (iteration == iterations)
         if finished.any():
