@@ -42,7 +42,8 @@ def measure(side):
     call = side()
     first, _, first_memory = with_peak_memory(lambda: call(0))
     runs = []
-    while sum(run[0] for run in runs) < 1 and len(runs) < 50:
+    # Three calls where they are quick enough, as one of them may compile for a path that the first did not take.
+    while sum(run[0] for run in runs) < (6 if len(runs) < 3 else 1) and len(runs) < 50:
         seconds, work, memory = with_peak_memory(lambda: call(len(runs) + 1))
         runs.append((seconds, work() / seconds, memory))
     later, rate, memory = zip(*runs)

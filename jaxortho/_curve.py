@@ -228,6 +228,10 @@ class Free(Form):
     function: UserFunction
 
     @property
+    def elementary(self) -> bool:
+        return self.function.elementary
+
+    @property
     def scaled(self) -> bool:
         return False
 

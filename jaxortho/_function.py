@@ -19,6 +19,7 @@ _ARITHMETIC = {
     *("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "pow", "integer_pow", "square", "sqrt", "rsqrt"),
     *("exp", "expm1", "log", "log1p", "logistic", "sin", "cos", "tanh", "lt", "le", "gt", "ge", "eq", "ne", "select_n"),
     *("slice", "squeeze", "broadcast_in_dim", "concatenate", "reduce_sum", "convert_element_type", "jit"),
+    "lgamma",
 }
 
 

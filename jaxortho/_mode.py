@@ -1,6 +1,7 @@
 """The posterior's mode: Optax's L-BFGS on a sample of the rows, then Newton steps on all of them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -66,7 +67,7 @@ def by_differences(function: Callable[[Array], Any], at: Array) -> tuple[Any, An
     return jax.tree.map(lambda values: values[-1], found), slopes
 
 
-@loops
+@partial(loops, where=lambda density: density.elementary and density.form.scaled)
 def _expand(density: Density, position: Array, constants: Constants, rows: Rows) -> tuple[Local, None]:
     objective = jax.value_and_grad(lambda at: -density.log_density(at, constants, rows))
     if density.form.scaled:
