@@ -15,7 +15,7 @@ import numpy as np
 import jaxortho as jo
 from benchmarks import designs as d
 
-RULES = {"NUTS": jo.NUTS(), "short": jo.NUTS(chains=1, draws=400), "Laplace": jo.Laplace(), "ODR": jo.ODR()}
+RULES = {"NUTS": jo.NUTS(), "Laplace": jo.Laplace(), "ODR": jo.ODR()}
 LINES = {
     "x exponential, errors U(0.1, 1)": partial(d.uneven, population="exponential"),
     "x lognormal, errors 15% of the true values": d.proportional,
