@@ -1,5 +1,6 @@
 """BlackJAX's NUTS on the whitened density. It adapts harder only where the diagnostics call for it."""
 
+import sys
 import time
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -94,7 +95,7 @@ def _advance(
 
 
 def _run(
-    engine: Engine, sampler: _Sampler, target: Target, warp: Array, seeds: Array, attempt: Attempt, most: float
+    engine: Engine, sampler: _Sampler, target: Target, warp: Array, seeds: Array, attempt: Attempt, most: int
 ) -> Array:
     """All iterations, in pieces short enough for Ctrl-C and the progress bar."""
     members, chains = seeds.shape
@@ -134,7 +135,7 @@ def _judge(rule: NUTS, found: dict[str, Array], stats: dict[str, Array], final: 
 
 
 def _start(
-    rule: NUTS, engine: Engine, density: Density, target: Target, warp: Array, seeds: Array, number: int, most: float
+    rule: NUTS, engine: Engine, density: Density, target: Target, warp: Array, seeds: Array, number: int, most: int
 ) -> tuple[Engine, Array]:
     """The attempt with this `number`, for at `most` so many iterations: where it ran, and its records."""
     own = engine.for_work(len(seeds) * target.work(density) * (32 if engine.batch else 1))
@@ -168,7 +169,7 @@ def sample(rule: NUTS, engine: Engine, density: Density, target: Target, seeds: 
     count, result = len(seeds), None
     pending, size, warp = np.arange(count), target.root.shape[2], _no_warp(density, target)
     for number, attempt in enumerate(ATTEMPTS):
-        own, records = _start(rule, engine, density, target, warp, seeds[pending], number, np.inf)
+        own, records = _start(rule, engine, density, target, warp, seeds[pending], number, sys.maxsize)
         z = records[..., : -len(STATS)]
         z = np.stack([warped(*each) for each in zip(warp, np.asarray(z))]) if number else z
         stats = {name: records[..., index - len(STATS)] for index, name in enumerate(STATS)}
