@@ -86,7 +86,9 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
         mixed = (non_normality(sample, noisy, count) > 4.0) & (count >= 50) & (noisy.sum(1) <= 3)
         components[mixed] = components_for_a_curve(sample, noisy, count)[mixed]
     components[~noisy.any(1)] = 0
-    follow = errors_follow_values(sample, count) & (components > 0)
+    follow = components > 0
+    if follow.any():
+        follow &= errors_follow_values(sample, count)
     for members in groups(noisy, components, follow, count > SAMPLE_ROWS, survey.high.var.any((1, 2))):
         columns = tuple(np.flatnonzero(noisy[members[0]]).tolist())
         require(len(columns) <= MAX_NOISY or not stated_needs_nodes(request), _MANY.format(len(columns)))
