@@ -192,7 +192,8 @@ class Summary:
             ends = figures.quantiles[..., above - 1] * (1 - along) + figures.quantiles[..., above] * along
             return ends[..., 0], ends[..., 1]
         freedom = np.asarray(figures.freedom)[..., None]
-        width = scipy.special.stdtrit(np.minimum(freedom, 1e12), shares[1]) * figures.stderr
+        finite = np.minimum(freedom, 1e12)
+        width = scipy.special.stdtrit(finite, shares[1]) * figures.stderr
         low, high = figures.estimate - width, figures.estimate + width
         sigma = places(self.catalogue.shapes).get("sigma")
         if sigma and hasattr(self.model, "scatter"):
@@ -201,6 +202,6 @@ class Summary:
             # Least squares estimates sigma from a chi-square, which few rows make lopsided.
             exact = np.isfinite(freedom) & (figures.stderr[..., sigma] > 0)
             for end, share in zip((low, high), shares):
-                ratio = np.sqrt(freedom / scipy.special.chdtri(np.minimum(freedom, 1e12), share))
+                ratio = np.sqrt(finite / scipy.special.chdtri(finite, share))
                 end[..., sigma] = np.where(exact, figures.estimate[..., sigma] * ratio, end[..., sigma])
         return low, high

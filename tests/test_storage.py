@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import jax.numpy as jnp
@@ -6,9 +7,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxortho as jo
+from jaxortho._storage import _RECORDS
+from tests import saved_fits
 from tests.support import ROOT, simulate
 
 LINE, CURVE = simulate("uneven", 30), simulate("curve", 100)
+SAVED = {
+    path.parent / f"{name}.npz": expected
+    for path in sorted((ROOT / "tests" / "saved").glob("*/expected.json"))
+    for name, expected in json.loads(path.read_text()).items()
+}
 
 
 def again(fit, folder, *function, rows=True, **options):
@@ -95,3 +103,31 @@ def test_format_1_opens(kind):
     fit = loaded[0] if kind == "batch" else loaded
     assert_allclose(jo.predict(fit, 4.0).estimate, 9, atol=0.3)
     assert "10 rows" in repr(fit) and jo.distances(fit).raw.shape[1] == 10 and jo.spec(fit).text
+
+
+def assert_holds(found, expected, rtol):
+    """All that is expected is there. A later release may have more."""
+    if isinstance(expected, dict):
+        for name, own in expected.items():
+            assert_holds(found[name], own, rtol)
+    elif isinstance(expected, list):
+        assert len(found) == len(expected)
+        for pair in zip(found, expected):
+            assert_holds(*pair, rtol)
+    else:
+        assert found == (pytest.approx(expected, rel=rtol, nan_ok=True) if isinstance(expected, float) else expected)
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_saved_files_open_whole(path, tmp_path):
+    expected = SAVED[path]
+    function = saved_fits.FUNCTIONS.get(expected["function"])
+    loaded = jo.load(path, function)
+    assert_holds(saved_fits.figures(loaded), expected["figures"], 1e-13)
+    assert_holds(saved_fits.derived(loaded), expected["derived"], 1e-6)
+    assert repr(again(loaded, tmp_path, function, rows=not path.stem.endswith("no-rows"))) == repr(loaded)
+
+
+def test_the_saved_files_hold_every_record_type():
+    manifests = "".join(np.load(path)["manifest"].tobytes().decode() for path in SAVED)
+    assert [name for name in _RECORDS if f'"record": "{name}"' not in manifests] == []
