@@ -1,5 +1,6 @@
 """Helpers for arrays and pytrees whose leading axis runs over data sets."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ Array = Any
 
 
 def namespace(*arrays: Array) -> Any:
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    return jnp if any(type(array) is not np.ndarray and isinstance(array, jax.Array) for array in arrays) else np
 
 
 def take(tree: Any, members: Array) -> Any:
@@ -81,6 +82,12 @@ def inverse_root(matrix: Array) -> Array:
     """`root` with `root @ root.T` the inverse of a curvature matrix, made positive if need be."""
     eigenvalues, axes = scaled_eigh(matrix)
     return axes / np.sqrt(np.maximum(np.abs(eigenvalues), 1e-15))[..., None, :]
+
+
+def matrix_function(matrix: Array, function: Callable[[Array], Array]) -> Array:
+    """The symmetric matrix with `function` applied to its eigenvalues."""
+    eigenvalues, axes = np.linalg.eigh(np.where(np.isfinite(matrix), matrix, 0.0))
+    return (axes * function(eigenvalues)[..., None, :]) @ axes.mT
 
 
 def upper_factor(matrix: Array) -> Array:

@@ -15,13 +15,14 @@ from jaxortho._errors import MAX_KEPT_NUMBERS, DataError, flag, no_trouble, requ
 from jaxortho._fit import Fit, fit_one
 from jaxortho._function import accepts
 from jaxortho._members import Members
+from jaxortho._migration import with_figures_of
 from jaxortho._models import Linear
 from jaxortho._pipeline import Job, solve
-from jaxortho._problem import Request
+from jaxortho._problem import Method, Request
 from jaxortho._progress import tick
-from jaxortho._report import aligned, heading
+from jaxortho._report import aligned, batch_calibration, heading
 from jaxortho._rules import NUTS, Grid, Laplace
-from jaxortho._summary import Catalogue, Figures, Frozen, Summary, catalogue_of, read_only, summarise
+from jaxortho._summary import Catalogue, Figures, Frozen, Summary, catalogue_of, read_only, sentences_in, summarise
 from jaxortho._table import from_all_hosts
 
 INTERRUPTED = "Not fitted: the batch was interrupted."
@@ -43,6 +44,11 @@ class Fits(Summary):
     def status(self) -> np.ndarray:
         return read_only(np.where(self.ok, "ok", self.figures.trouble))
 
+    @property
+    def findings(self) -> tuple[tuple[str, ...], ...]:
+        """Each member's, in plain sentences."""
+        return tuple(map(sentences_in, self.figures.calibrated.findings))
+
     def __len__(self) -> int:
         return len(self.keys)
 
@@ -54,19 +60,21 @@ class Fits(Summary):
         if isinstance(index, str):
             index = {str(key): place for place, key in enumerate(self.keys)}[index]
         index = range(len(self))[operator.index(index)]
-        if self.members is not None:
-            starts = starts_of(self.model, len(self), dict(self.catalogue.shapes))
-            try:
-                request = Request(self.members.one(index), self.model, self.rule, take(starts, [index]))
-                with numerics():
-                    return fit_one(Job(request, Engine.on(None), self.seed, np.array([index])))
-            except DataError:
-                pass  # its status names the fault
         figures, diagnostics = jax.tree.map(lambda array: array[index], (self.figures, dict(self.diagnostics)))
-        return Fit(figures, self.catalogue, Frozen(diagnostics), self.layout, self.model, self.rule, self.seed)
+        summary = Fit(figures, self.catalogue, Frozen(diagnostics), self.layout, self.model, self.rule, self.seed)
+        if self.members is None:
+            return summary
+        starts = starts_of(self.model, len(self), dict(self.catalogue.shapes))
+        try:
+            request = Request(self.members.one(index), self.model, self.rule, take(starts, [index]))
+            with numerics():
+                again = fit_one(Job(request, Engine.on(None), self.seed, np.array([index])))
+        except DataError:
+            return summary  # its status names the fault
+        return with_figures_of(summary, again) if figures.calibrated.method == Method.EARLIER else again
 
     def to_pandas(self, level: float = 0.95) -> Any:
-        """One row for each data set: its key, estimates, standard errors, intervals and verdict."""
+        """One row for each data set: its key, estimates, standard errors, intervals, verdict and findings."""
         import pandas as pd
 
         figures, columns = self.figures, {"key": self.keys}
@@ -78,7 +86,8 @@ class Fits(Summary):
         for name, values in self.diagnostics.items():
             if values.ndim == 1 or name in worst:
                 columns[name] = values if values.ndim == 1 else worst[name](values, axis=1)
-        return pd.DataFrame(columns | {"ok": self.ok, "status": self.status})
+        findings = [" ".join(own) for own in self.findings]
+        return pd.DataFrame(columns | {"ok": self.ok, "status": self.status, "findings": findings})
 
     def __repr__(self) -> str:
         rows = [["", "5%", "median", "95%"]]
@@ -87,7 +96,8 @@ class Fits(Summary):
             rows += [[label, *(f"{value:.4g}" for value in own)] for label, own in zip(self.labels, spread)]
         failed = [f"{self.keys[index]}: {self.status[index]}" for index in np.flatnonzero(~self.ok)[:5]]
         title = f"{heading(self)}, {len(self):,} data sets, {self.ok.sum():,} ok. Their estimates:"
-        return "\n".join([title, "", aligned(rows), *([""] if failed else []), *failed])
+        parts = [title, aligned(rows), "\n".join(batch_calibration(self)), "\n".join(failed)]
+        return "\n\n".join(filter(None, parts))
 
 
 def starts_of(model: Any, members: int = 1, shapes: Mapping[str, Any] | None = None) -> dict[str, Array] | None:

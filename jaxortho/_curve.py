@@ -1,7 +1,7 @@
 """Likelihoods built on a user's function: explicit curves, implicit surfaces and custom rows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +49,22 @@ class Bent(Form):
 
     def constraint(self, values: Values, rows: Rows, frame: Frame) -> Constraint:
         return lambda shift: self.evaluate(values, self.shifted(rows, shift), frame)
+
+    def _equation_at(self, values: Values, z: Array, frame: Frame) -> tuple[Constraint, Vector]:
+        """F as a function of a shift from z, and a shift of 0."""
+        return self.constraint(values, Rows(z, None, {}, None), frame), [jnp.zeros_like(z[0])] * len(self.movable)
+
+    def equation(self, values: Values, z: Array, frame: Frame) -> tuple[Array, Array]:
+        gap, slopes = partials(*self._equation_at(values, z, frame))
+        by_column = dict(zip(self.movable, map(jnp.stack, slopes)))
+        return jnp.stack(gap), jnp.stack([by_column.get(j, jnp.zeros_like(jnp.stack(gap))) for j in range(len(z))], 1)
+
+    def design(self, values: Values, directions: Values, z: Array, frame: Frame) -> Array:
+        def gap(at: Values) -> Array:
+            constraint, shift = self._equation_at(at, z, frame)
+            return jnp.stack(constraint(shift))
+
+        return -jax.vmap(lambda direction: jax.jvp(gap, (values,), (direction,))[1])(directions)
 
     def foot(self, values: Values, rows: Rows, frame: Frame) -> Foot:
         shift, stuck = [jnp.zeros(rows.size)] * len(self.movable), jnp.zeros(rows.size, bool)
@@ -224,6 +240,8 @@ class Level(Bent):
 @dataclass(frozen=True, kw_only=True)
 class Free(Form):
     """The user's own log-likelihood. Its frame is the identity."""
+
+    has_surface: ClassVar[bool] = False
 
     function: UserFunction
 

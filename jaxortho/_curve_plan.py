@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxortho._arrays import Array, inverse_root, matvec, take, weighted_quantile
-from jaxortho._bars import flag_computed_bars
 from jaxortho._curve import Bent, Explicit, Free, Level
 from jaxortho._errors import flag, no_trouble, require
 from jaxortho._form import Constants, Density, Form, Frame, unflatten
@@ -19,7 +18,7 @@ from jaxortho._models import Custom, Implicit
 from jaxortho._newton import Optimum
 from jaxortho._parameters import Choices, Parameter, Skew, build_space
 from jaxortho._point import describe, flag_failures
-from jaxortho._population import components_for_a_curve, errors_follow_values, non_normality, population_parameters
+from jaxortho._population import components_for_a_curve, non_normality, population_parameters
 from jaxortho._priors import Normal
 from jaxortho._problem import (
     Problem,
@@ -69,7 +68,7 @@ def check(request: Request, survey: Survey, faults: Array) -> None:
 
 def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array, Problem]]:
     data, model, rule, starts = request
-    assert starts is not None and survey.sample is not None
+    assert starts is not None
     layout, count = data.layout, survey.moments.count
     function = trace(model, layout, {name: start.shape[1:] for name, start in starts.items()})
     if isinstance(model, Custom):
@@ -86,10 +85,7 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
         mixed = (non_normality(sample, noisy, count) > 4.0) & (count >= 50) & (noisy.sum(1) <= 3)
         components[mixed] = components_for_a_curve(sample, noisy, count)[mixed]
     components[~noisy.any(1)] = 0
-    follow = components > 0
-    if follow.any():
-        follow &= errors_follow_values(sample, count)
-    for members in groups(noisy, components, follow, count > SAMPLE_ROWS, survey.high.var.any((1, 2))):
+    for members in groups(noisy, components, count > SAMPLE_ROWS, survey.high.var.any((1, 2))):
         columns = tuple(np.flatnonzero(noisy[members[0]]).tolist())
         require(len(columns) <= MAX_NOISY or not stated_needs_nodes(request), _MANY.format(len(columns)))
         form = (Level if implicit else Explicit)(
@@ -107,7 +103,7 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
             yield members, planner.least_squares(table.take(members))
         else:
             for subset, problem in planner.likelihood(table.take(members)):
-                yield members[subset], replace(problem, bias="check" if follow[members[0]] else "")
+                yield members[subset], problem
 
 
 _FLAT = "A flat population with orthogonal scatter needs a single response."
@@ -173,7 +169,7 @@ def _with_first_trouble(problem: Problem, trouble: Array, choices: Choices, name
 
 
 def _custom(request: Request, form: Free, survey: Survey, table: Table) -> Problem:
-    assert request.starts is not None and survey.sample is not None
+    assert request.starts is not None
     choices, ones, names = Choices(request.model), np.ones_like(survey.moments.mean), form.function.names
     table = standardised(table, survey.sample, lambda rows: rows)
     place = (Frame(0 * ones, ones, 0 * ones), survey, table, survey.sample)
@@ -185,11 +181,8 @@ def _custom(request: Request, form: Free, survey: Survey, table: Table) -> Probl
     return _with_first_trouble(_problem(form, parameters, choices, request.rule, *place), trouble, choices, names)
 
 
-def _misfit(density: Density, position: Array, constants: Constants, rows: Rows, weighed: Rows) -> tuple[Array, Array]:
-    """Each response's squared distance, its variance from the errors, and what a unit sigma would add.
-
-    Also each response's normals, (responses, columns, rows).
-    """
+def _misfit(density: Density, position: Array, constants: Constants, rows: Rows, weighed: Rows) -> Array:
+    """Each response's squared distance, its variance from the errors, and what a unit sigma would add."""
     form, frame, values = density.form, constants.frame, density.values(position, constants)
     assert isinstance(form, Bent)
     tangent = form.tangent(values, weighed, frame, form.foot(values, weighed, frame))
@@ -198,9 +191,7 @@ def _misfit(density: Density, position: Array, constants: Constants, rows: Rows,
         known = dot(gradient, [dot(row, gradient) for row in errors])
         gain = sum(jnp.square(slope * frame.metric[column]) for slope, column in zip(gradient, form.movable))
         found.append(jnp.stack([distance * distance, known, gain]))
-    slopes = [dict(zip(form.movable, gradient)) for gradient in tangent.gradients]
-    normals = [[own.get(column, jnp.zeros(rows.size)) for column in range(len(rows.z))] for own in slopes]
-    return jnp.stack(found, 1), jnp.array(normals)
+    return jnp.stack(found, 1)
 
 
 class _Planner:
@@ -239,9 +230,7 @@ class _Planner:
             first = first.on_sample(weighed)
             optimum = solve_squares(first, 1e-3, position)
             position = optimum.position
-            misfit, self.normals = engine.map(
-                _misfit, first.density, (position, first.constants, rows, weighed), rows.size
-            )
+            misfit = engine.map(_misfit, first.density, (position, first.constants, rows, weighed), rows.size)
             squares, known, gain = np.moveaxis(np.nan_to_num(misfit, nan=1.0), 1, 0)
             weight = rows.weight
             if form.outliers:
@@ -280,10 +269,6 @@ class _Planner:
         problem = _problem(form, parameters, choices, self.request.rule, frame, self.survey, table, sample)
         problem = _with_first_trouble(problem, trouble, choices, form.function.names)
         problem = replace(problem, exact=perfect & ~problem.hopeless & (not choices.mentions("sigma")))
-        if not self.request.data.sd_functions:
-            sigmas = np.broadcast_to(scatter[0].start.reshape(problem.members, -1), self.normals.shape[:2])
-            for sigma, normals in zip(sigmas.T, self.normals.swapaxes(0, 1)):
-                flag_computed_bars(problem.trouble, form, frame, sample, sigma, normals)
         if isinstance(form, Explicit) and form.noisy:
             # A grid's position has no scale, so its rules are compared as an optimiser's would be.
             rule = MAP() if isinstance(self.request.rule, Grid) else self.request.rule

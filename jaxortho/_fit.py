@@ -14,7 +14,7 @@ from jaxortho._parameters import StatedPrior, stated_priors
 from jaxortho._pipeline import Job, solve
 from jaxortho._report import as_html, as_text
 from jaxortho._rows import covariance_matrices, pick
-from jaxortho._summary import Frozen, Summary, catalogue_of, summarise
+from jaxortho._summary import Frozen, Summary, catalogue_of, sentences_in, summarise
 from jaxortho._survey import Survey
 
 _BINS, _EXAMPLES = 8, 16
@@ -36,6 +36,7 @@ class Fitted(NamedTuple):
     errors: Array  # typical error covariances, (bins, examples, columns, columns)
     edges: Array  # between those bins, in the first predictor's own units
     extent: Array  # each column's least and greatest value, (2, columns), in the user's units
+    uncalibrated: Array = None  # the posterior's own draws, where calibration changed them
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +62,11 @@ class Fit(Summary):
         return f"ok, with a bound active on {', '.join(bound)}" if bound else "ok"
 
     @property
+    def findings(self) -> tuple[str, ...]:
+        """Where the rows stray from the model, in plain sentences."""
+        return sentences_in(self.figures.calibrated.findings)
+
+    @property
     def population(self) -> Frozen:
         """The population's parameters, as draws or at the optimum; empty where none were fitted."""
         values = unflatten(self.fitted.shapes, self.fitted.values) if self.fitted else {}
@@ -75,7 +81,7 @@ class Fit(Summary):
 
 def _error_bars(survey: Survey) -> tuple[Array, Array]:
     """Examples of the error bars along the first predictor, which new rows are taken to resemble."""
-    if survey.sample is None or survey.equal_errors[0]:
+    if survey.equal_errors[0]:
         return covariance_matrices(survey.high), np.empty(0)
     x, size = survey.sample.z[0, 0], _BINS * _EXAMPLES
     order = np.argsort(x)
@@ -86,7 +92,7 @@ def _error_bars(survey: Survey) -> tuple[Array, Array]:
 
 
 def fit_one(job: Job) -> Fit:
-    (((_, problem, survey), outcome),) = solve(job)
+    (((_, problem, survey, _), outcome),) = solve(job)
     outcome = outcome._replace(values=np.asarray(outcome.values))
     figures, diagnostics = summarise(problem, outcome, keep_draws=True)
     constants, request = problem.constants, job.request
@@ -107,6 +113,7 @@ def fit_one(job: Job) -> Fit:
         errors / np.outer(frame.spread, frame.spread),
         edges,
         np.stack([survey.low.z[0, :, 0], survey.high.z[0, :, 0]]),
+        None if outcome.uncalibrated is None else np.asarray(outcome.uncalibrated[0]),
     )
     figures, diagnostics, stats = jax.tree.map(lambda array: array[0], (figures, diagnostics, to_host(outcome.stats)))
     return Fit(

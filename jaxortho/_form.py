@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxortho._arrays import Array
-from jaxortho._models import POPULATION_NAMES
+from jaxortho._arrays import Array, namespace
+from jaxortho._models import POPULATION_NAMES, RESERVED_NAMES
 from jaxortho._rows import Rows
 from jaxortho._space import Space, Values
 
@@ -65,6 +65,10 @@ class UserFunction:
 @dataclass(frozen=True, kw_only=True)
 class Form:
     """A model's structure, which is all that compiled code depends on."""
+
+    has_surface: ClassVar[bool] = True
+    defined_everywhere: ClassVar[bool] = False
+    in_numpy: ClassVar[bool] = False  # `scattered`, `foot`, `equation` and `design` also run without JAX
 
     p: int
     q: int
@@ -120,6 +124,14 @@ class Form:
         """The surface's y at standardised x, given as one array for each column."""
         raise NotImplementedError
 
+    def equation(self, values: Values, z: Array, frame: Frame) -> tuple[Array, Array]:
+        """F(z), which is 0 on the surface: (equations, rows). Also its normal, dF/dz: (equations, columns, rows)."""
+        raise NotImplementedError
+
+    def design(self, values: Values, directions: Values, z: Array, frame: Frame) -> Array:
+        """Minus F's derivative along each of `directions` in the parameters: (directions, equations, rows)."""
+        raise NotImplementedError
+
     def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[Array, Array]:
         """Each row's expected true point (columns, rows), and its probability of being an outlier."""
         raise NotImplementedError
@@ -139,12 +151,14 @@ class Form:
     def scattered(self, values: Values, rows: Rows, frame: Frame) -> list[tuple[Array, Rows]]:
         """Each component of scatter: its share, and the rows with it added to their errors."""
 
+        xp = namespace(values.get("sigma"), frame.metric)
+
         def variance(sigma: Array) -> Array:
-            per_column = jnp.concatenate([jnp.zeros(self.p), sigma]) if sigma.ndim else sigma
-            return jnp.square(per_column * frame.metric)[:, None]
+            per_column = xp.concatenate([xp.zeros(self.p), sigma]) if sigma.ndim else sigma
+            return xp.square(per_column * frame.metric)[:, None]
 
         if self.scatter == "errors":
-            factor = jnp.square(values["sigma"])
+            factor = xp.square(values["sigma"])
             rows = rows._replace(var=factor * rows.var, cross={k: factor * v for k, v in rows.cross.items()})
         elif self.scatter:
             rows = rows._replace(var=rows.var + variance(values["sigma"]))
@@ -218,6 +232,11 @@ class Density:
         kinds = {slot.name: slot.kinds for slot in self.space.slots}
         shown = [(name, math.prod(shape)) for name, shape in self.shapes if name not in self.form.hidden]
         return np.flatnonzero([kind != "fixed" for name, size in shown for kind in kinds.get(name, ("",) * size)])
+
+    @cached_property
+    def of_surface(self) -> np.ndarray:
+        """Which entries of the position shape the surface, and not the scatter or the population."""
+        return self.space.per_position(lambda slot, _: not (self.form.has_surface and slot.name in RESERVED_NAMES))
 
     def values(self, position: Array, constants: Constants) -> Values:
         return self.form.resolve(self.space.decode(position, constants.table)[0], constants)

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxortho._arrays import Array
+from jaxortho._arrays import Array, namespace
 from jaxortho._rows import Rows
 
 Vector = Sequence[Array]
@@ -68,7 +68,8 @@ class Factor:
         return dot([a * inverse for a, inverse in zip(left, self.inverse)], right)
 
     def whiten(self, vector: Vector) -> list[Array]:
-        return [entry * jnp.sqrt(inverse) for entry, inverse in zip(self.reduce(vector), self.inverse)]
+        xp = namespace(*self.inverse)
+        return [entry * xp.sqrt(inverse) for entry, inverse in zip(self.reduce(vector), self.inverse)]
 
     def unwhiten(self, vector: Vector) -> list[Array]:
         """Turns standard normals into draws whose precision is the matrix."""

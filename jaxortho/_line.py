@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxortho._arrays import Array
+from jaxortho._arrays import Array, namespace
 from jaxortho._form import Constants, Form, Frame, Shapes, log_sum, response_term, shares
 from jaxortho._linalg import LOG_TWO_PI, UNROLLED, Factor, combine, error_matrix
 from jaxortho._population import Mixture, mixture
@@ -25,6 +25,9 @@ class LineFoot(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Line(Form):
     """`height` is the intercept measured at the data's centre, where rounding cannot hurt it."""
+
+    defined_everywhere: ClassVar[bool] = True
+    in_numpy: ClassVar[bool] = True
 
     # With no errors given, a Gaussian population integrates out: "marginal" for a posterior,
     # "profile" for maximum likelihood.
@@ -68,7 +71,16 @@ class Line(Form):
         return values | {"height": values["intercept"] - at_centre}
 
     def normal(self, values: Values, frame: Frame) -> Array:
-        return jnp.append(-values["beta"] * (frame.spread[:-1] / frame.spread[-1]), 1.0)
+        slopes = values["beta"] * (frame.spread[:-1] / frame.spread[-1])
+        return namespace(slopes).append(-slopes, 1.0)
+
+    def equation(self, values: Values, z: Array, frame: Frame) -> tuple[Array, Array]:
+        normal = self.normal(values, frame)
+        return (combine(normal, z) - values["height"] / frame.spread[-1])[None], normal[None, :, None]
+
+    def design(self, values: Values, directions: Values, z: Array, frame: Frame) -> Array:
+        slopes = directions["beta"] * (frame.spread[:-1] / frame.spread[-1])
+        return (slopes @ z[:-1] + directions["height"][:, None] / frame.spread[-1])[:, None]
 
     def response(self, values: Values, x: Any, frame: Frame) -> list[Array]:
         return [values["height"] / frame.spread[-1] - combine(self.normal(values, frame)[:-1], x)]
@@ -150,7 +162,8 @@ class Line(Form):
 
     def foot(self, values: Values, rows: Rows, frame: Frame) -> LineFoot:
         distance, variance = self.vertical(values, rows, frame)
-        return LineFoot(jnp.stack([-lean * distance / variance for lean in self.lean(values, rows, frame)]))
+        pull = distance / variance
+        return LineFoot(namespace(pull).stack([-lean * pull for lean in self.lean(values, rows, frame)]))
 
     def residuals(self, values: Values, rows: Rows, frame: Frame, foot: LineFoot) -> tuple[Array, Array]:
         distance, variance = self.vertical(values, rows, frame)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxortho._arrays import Array, diagonal, take
-from jaxortho._bars import flag_computed_bars
 from jaxortho._errors import flag, no_trouble, require
 from jaxortho._form import Constants, Density, Frame
 from jaxortho._line import Line
@@ -42,7 +41,7 @@ from jaxortho._problem import (
 )
 from jaxortho._rows import Rows, covariance_matrices
 from jaxortho._rules import MLE, Grid, LeastSquares
-from jaxortho._survey import SAMPLE_ROWS, Survey, equivalent_rows
+from jaxortho._survey import Survey, equivalent_rows
 from jaxortho._table import Table
 
 # The Jarque-Bera statistic's 1% point.
@@ -70,25 +69,20 @@ def check(request: Request, survey: Survey, faults: Array) -> None:
 def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array, Problem]]:
     data, model, rule, _ = request
     frame, count = frame_for(request, survey), survey.moments.count
-    sample = survey.sample and frame.standardise(survey.sample)
+    sample = frame.standardise(survey.sample)
     noisy, scatter = noisy_predictors(request, survey, frame), resolve_scatter(request)
     equal, limits = survey.equal_errors, survey.has_limits
     stated = 0 if isinstance(rule, LeastSquares) else stated_components(model)
     components = np.full(len(count), 1 if stated is None else stated)
-    follow = np.zeros(len(count), bool)
-    if sample and stated != 0:
-        follow = ~equal & errors_follow_values(sample, count)
-        if stated is None and not isinstance(rule, Grid) and (follow | limits).any():
+    if stated is None and not isinstance(rule, Grid) and (~equal | limits).any():
+        shape_matters = ~equal & errors_follow_values(sample, count) | limits
+        if shape_matters.any():
             skewed = (non_normality(sample, noisy, count) > NOT_NORMAL) & (count >= 50) & (noisy.sum(1) <= 5)
-            components[(follow | limits) & skewed] = 3
+            components[shape_matters & skewed] = 3
     components[~noisy.any(1)] = 0
     reduced = equal & ~limits & (components <= 1) & (not model.outliers)
-    own_line = Choices(model).mentions("beta", "intercept", "sigma")
-    # A dependence too weak to show in the sample still matters once the rows are many.
-    correct = (follow | (count > SAMPLE_ROWS)) & ~equal & ~limits & (components > 0) & (stated is None and not own_line)
-    bias = np.where(correct, "correct", np.where(follow & (components > 0), "check", ""))
     bare = ~survey.high.var.any((1, 2))
-    for members in groups(noisy, components, reduced, correct, follow, bare):
+    for members in groups(noisy, components, reduced, bare):
         first, choices = members[0], Choices(model, data.layout.names[:-1])
         integrated = reduced[first] and bare[first] and components[first] == 1
         integrated = integrated and not choices.mentions(*POPULATION_NAMES)
@@ -102,10 +96,7 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
             integrated=("profile" if isinstance(rule, MLE) else "marginal") if integrated else None,
         )
         own = (survey, frame, sample) if len(members) == len(count) else take((survey, frame, sample), members)
-        yield (
-            members,
-            _Planner(request, form, choices, *own).problem(table.take(members), reduced[first], bias[first]),
-        )
+        yield (members, _Planner(request, form, choices, *own).problem(table.take(members), reduced[first]))
 
 
 class _Planner:
@@ -120,7 +111,7 @@ class _Planner:
         layout = request.data.layout
         self.slopes = np.array(element_names("beta", (form.p,), layout.names[:-1] if layout.named else None))
 
-    def problem(self, table: Table, reduced: bool, bias: str) -> Problem:
+    def problem(self, table: Table, reduced: bool) -> Problem:
         form, frame, rule = self.form, self.frame, self.request.rule
         stand_in: Array = 0.0
         if isinstance(rule, LeastSquares):
@@ -146,9 +137,6 @@ class _Planner:
         parameters = self.parameters(plane, cloud, clean, weight)
         space, numbers = build_space(parameters, self.choices, rule)
         trouble, hopeless = self.identify(cloud, clean)
-        if not (reduced or isinstance(rule, LeastSquares) or self.request.data.sd_functions):
-            sigma = next(own.start for own in parameters if own.name == "sigma")
-            flag_computed_bars(trouble, form, frame, self.sample, sigma, plane[:, :-1, None])
         rounding = 4 * np.finfo(float).eps * (abs(plane[:, :-1]) * (abs(frame.centre) / frame.spread + 4)).sum(1)
         unscaled = form.scatter == "errors" or not self.survey.high.var.any()
         perfect = self.misfit(plane, cloud) <= rounding
@@ -156,7 +144,7 @@ class _Planner:
         exact &= not self.choices.fixed("sigma", ()) > 0
         constants = Constants(numbers, frame, self.count, self.extra)
         rows = np.full(len(plane), self.sample.size) if reduced else self.survey.rows
-        return Problem(Density(form, space), constants, table, self.sample, trouble, hopeless, exact, rows, bias)
+        return Problem(Density(form, space), constants, table, self.sample, trouble, hopeless, exact, rows)
 
     @staticmethod
     def misfit(plane: Array, cloud: Cloud) -> Array:

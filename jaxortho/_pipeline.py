@@ -1,4 +1,4 @@
-"""The one path from data to an answer, for one data set or many: survey, pose, solve."""
+"""The one path from data to an answer, for one data set or many: survey, pose, solve, calibrate."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxortho import _curve_plan, _grid, _line_plan, _subsample
 from jaxortho._arrays import Array, put, take
-from jaxortho._debias import debias
+from jaxortho._calibration.stage import calibrate
 from jaxortho._engine import Engine, is_new
 from jaxortho._errors import DataError, flag
 from jaxortho._form import places
@@ -17,13 +17,13 @@ from jaxortho._locate import Structure, locate
 from jaxortho._mode import find_mode
 from jaxortho._models import Linear
 from jaxortho._newton import Optimum
-from jaxortho._point import at_mode, describe, flag_failures, least_squares
-from jaxortho._problem import Outcome, Problem, Request, groups
+from jaxortho._point import anchor_at, at_mode, describe, flag_failures, least_squares
+from jaxortho._problem import Outcome, Posed, Problem, Request, groups
 from jaxortho._progress import stage
 from jaxortho._rows import Locator, Rows
 from jaxortho._rules import NUTS, Grid, Laplace, LeastSquares, Sampling
 from jaxortho._squares import solve_squares
-from jaxortho._survey import Survey, survey
+from jaxortho._survey import survey
 from jaxortho._table import Table
 from jaxortho._target import Draws, Target
 
@@ -35,12 +35,6 @@ class Job(NamedTuple):
     numbers: Array  # each data set's place in its batch, which sets its random numbers
     faults: Array = None  # in a batch: where to record bad data, which would otherwise raise
     distributed: bool = False
-
-
-class Posed(NamedTuple):
-    members: Array
-    problem: Problem
-    survey: Survey
 
 
 def pose(job: Job) -> list[Posed]:
@@ -87,7 +81,9 @@ def _pose(job: Job, locator: Locator | None) -> list[Posed]:
             table.take(sound),
         )
     return [
-        Posed(sound[members], problem, found if len(members) == len(sound) else take(found, members))
+        Posed(
+            sound[members], problem, found if len(members) == len(sound) else take(found, members), table.take(members)
+        )
         for members, problem in planner.plan(request, found, table)
     ]
 
@@ -98,7 +94,7 @@ def _optimum(problem: Problem, rule: Any) -> Optimum:
 
 def _true_points(posed: list[Posed], values: list[Array], nearest: bool, rows: Rows) -> Array:
     true = np.array(rows.z)
-    for (members, problem, _), own in zip(posed, values):
+    for (members, problem, *_), own in zip(posed, values):
         structure = Structure(problem.density.form, problem.density.shapes, nearest)
         found, _ = locate(structure, own[:, None], problem.constants.frame, take(rows, members), problem.table.engine)
         true[members] = np.where(np.isfinite(found), found, true[members])
@@ -107,14 +103,13 @@ def _true_points(posed: list[Posed], values: list[Array], nearest: bool, rows: R
 
 def solve(job: Job) -> Iterator[tuple[Posed, Outcome]]:
     for group in pose(job):
-        members, problem, found = group
-        settled = problem.hopeless | problem.exact
+        settled = group.problem.hopeless | group.problem.exact
         for own in groups(settled):
-            part = group if len(own) == len(members) else Posed(members[own], problem.take(own), take(found, own))
+            part = group.take(own)
             if settled[own[0]]:
                 yield part, _without_fitting(job.request.rule, part.problem)
             else:
-                yield part, _apply_rule(job, part.problem, part.members)
+                yield part, calibrate(job.request, job.engine, part, _apply_rule(job, part.problem, part.members))
 
 
 def _apply_rule(job: Job, problem: Problem, members: Array) -> Outcome:
@@ -125,10 +120,9 @@ def _apply_rule(job: Job, problem: Problem, members: Array) -> Outcome:
         outcome = _grid.solve(job.request, problem, job.seed)
     elif isinstance(rule, Sampling):
         mode = _mode_for_sampling(rule, problem, job.engine)
-        outcome = debias(problem, mode, _sample(rule, problem, mode, job, job.numbers[members]))
+        outcome = _sample(rule, problem, mode, job, job.numbers[members])
     else:
-        mode = find_mode(problem, 1e-6)
-        outcome = debias(problem, mode, at_mode(problem, mode))
+        outcome = at_mode(problem, find_mode(problem, 1e-6))
     if problem.quadrature_error is not None:
         outcome.diagnostics["quadrature_error"] = problem.quadrature_error
     return outcome
@@ -169,11 +163,15 @@ def _sample(rule: Sampling, problem: Problem, mode: Optimum, job: Job, numbers: 
         return _laplace.sample(rule, job.engine, density, target, job.seed)
 
     drawn = _subsample.draw(problem.take(finite), take(mode, finite), sampler, _effort(rule))
-    drawn = put(None, finite, drawn._replace(z=None), problem.members)
+    drawn = put(None, finite, drawn, problem.members)
     # NUTS does not need the mode to be exact: its own diagnostics judge it.
     flag(trouble, ~mode.local.finite | isinstance(rule, Laplace), lambda member: failures[member])
     flag(trouble, drawn.trouble != "", lambda member: drawn.trouble[member])
-    return Outcome(drawn.values, trouble, drawn.diagnostics, stats=drawn.stats)
+    target, _ = _subsample.whitened(problem, mode)
+    anchor = anchor_at(problem, mode, target.root)
+    return Outcome(
+        drawn.values, trouble, drawn.diagnostics, stats=drawn.stats, anchor=anchor, sampled=(target, drawn.z)
+    )
 
 
 def _without_fitting(rule: Any, problem: Problem) -> Outcome:

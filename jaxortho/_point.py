@@ -4,13 +4,13 @@ import jax
 import numpy as np
 import scipy.special
 
-from jaxortho._arrays import Array, inverse_root, scaled_eigh
+from jaxortho._arrays import Array, diagonal, inverse_root, scaled_eigh
 from jaxortho._errors import flag
 from jaxortho._form import Constants, Density, places
 from jaxortho._line import CHART
 from jaxortho._newton import Optimum
 from jaxortho._parameters import element_names
-from jaxortho._problem import Outcome, Problem
+from jaxortho._problem import Anchor, Outcome, Problem
 from jaxortho._rules import ODR, LeastSquares
 from jaxortho._space import LOC
 from jaxortho._squares import approach, solve_squares
@@ -56,13 +56,18 @@ def flag_failures(trouble: Array, density: Density, optimum: Optimum) -> None:
     flag(trouble, saddle, "The search ended on a saddle, not an optimum. Try another start.")
 
 
-def _outcome(problem: Problem, optimum: Optimum, root: Array) -> Outcome:
-    density, trouble = problem.density, problem.trouble.copy()
-    flag_failures(trouble, density, optimum)
-    values, jacobian = describe(problem, optimum.position + optimum.step)
+def anchor_at(problem: Problem, optimum: Optimum, root: Array) -> Anchor:
+    position = optimum.position + optimum.step
+    values, jacobian = describe(problem, position)
     values = np.where(optimum.local.finite[:, None], values, np.nan)
-    spread = jacobian @ root
-    return Outcome(values, trouble, {}, spread @ spread.mT, np.full(problem.members, np.inf))
+    return Anchor(position, root, values, jacobian, np.sqrt(np.square(jacobian @ root).sum(-1)), optimum.local.finite)
+
+
+def _outcome(problem: Problem, optimum: Optimum, root: Array) -> Outcome:
+    trouble, anchor = problem.trouble.copy(), anchor_at(problem, optimum, root)
+    flag_failures(trouble, problem.density, optimum)
+    spread = anchor.jacobian @ root
+    return Outcome(anchor.values, trouble, {}, spread @ spread.mT, np.full(problem.members, np.inf), anchor=anchor)
 
 
 def at_mode(problem: Problem, mode: Optimum) -> Outcome:
@@ -109,4 +114,7 @@ def least_squares(problem: Problem, rule: LeastSquares) -> Outcome:
     if density.form.scatter in ("errors", None):
         diagnostics |= {"mswd": chi2 / freedom, "p_value": scipy.special.chdtrc(freedom, chi2)}
         diagnostics["exact"] = np.zeros(problem.members, bool)
-    return outcome._replace(diagnostics=diagnostics, freedom=outcome.freedom if trusted else freedom)
+    assert outcome.anchor is not None
+    usable = outcome.anchor.usable & (variance > 1e-26)  # less is rounding
+    anchor = outcome.anchor._replace(values=outcome.values, errors=np.sqrt(diagonal(outcome.cov)), usable=usable)
+    return outcome._replace(diagnostics=diagnostics, freedom=outcome.freedom if trusted else freedom, anchor=anchor)

@@ -158,7 +158,17 @@ def predict(
 
         list(Engine.on("cpu").each(fill, range(0, rows.size, step)))
     result[:, :, np.broadcast_to(rows.weight[0] == 0, rows.size)] = np.nan
-    return Prediction(*(result[..., 0] if form.q == 1 else result))
+    return Prediction(*(result[..., 0] if form.q == 1 else result), notes=_notes(fit))
+
+
+def _notes(fit: Fit) -> tuple[str, ...]:
+    if not fit.figures.calibrated.uneven:
+        return ()
+    band = "band() allows for that, but interval()" if fit.figures.calibrated.method else "band() and interval()"
+    return (
+        f"The scatter is not even. {band} use{'s' * bool(fit.figures.calibrated.method)} one scatter throughout: "
+        "too narrow where it is large, and too wide where it is small.",
+    )
 
 
 def _kinds_of_row(fitted: Fitted, parameters: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -217,7 +227,7 @@ def predict_x(
             result[:, :, part] = guess, mean + sd * rng.standard_normal(sd.shape), mean, sd
     result[:, :, np.broadcast_to(rows.weight[0] == 0, rows.size)] = np.nan
     low, high = centre[0] + spread[0] * inverse.reach
-    return Prediction(result[0], result[1], result[2], result[3], (low, high))
+    return Prediction(result[0], result[1], result[2], result[3], (low, high), _notes(fit))
 
 
 class _Inverse:

@@ -21,6 +21,7 @@ class Prediction:
     means: np.ndarray  # the new value's distribution is the even mixture of these Gaussians
     sds: np.ndarray
     reach: tuple[float, float] = (-np.inf, np.inf)  # values at these ends stand for all beyond them
+    notes: tuple[str, ...] = ()  # where the rows belie what the prediction assumes
 
     @property
     def estimate(self) -> np.ndarray:
@@ -64,7 +65,7 @@ class Prediction:
         return np.where(values <= self.reach[0], -np.inf, np.where(values >= self.reach[1], np.inf, values))
 
     def __repr__(self) -> str:
-        return f"<Prediction: {len(self.draws)} draws of shape {self.draws.shape[1:]}>"
+        return "\n".join([f"<Prediction: {len(self.draws)} draws of shape {self.draws.shape[1:]}>", *self.notes])
 
 
 def _tails(level: float) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxortho._arrays import Array, take, weighted_quantile
 from jaxortho._dataset import Dataset
-from jaxortho._errors import MAX_POPULATION_PREDICTORS, flag, name_rows, require
+from jaxortho._errors import MAX_POPULATION_PREDICTORS, flag, name_rows, no_trouble, require
 from jaxortho._form import Constants, Density, Form, Frame
 from jaxortho._models import POPULATION_NAMES, Custom, Implicit, Model, Surface
 from jaxortho._parameters import Choices, Parameter
@@ -38,7 +39,6 @@ class Problem:
     hopeless: Array  # no answer exists
     exact: Array  # the start fits perfectly
     rows: Array  # how many the table holds
-    bias: str = ""  # "correct" or "check" the bias that a wrong population would leave
     quadrature_error: Array = None
 
     @property
@@ -49,11 +49,72 @@ class Problem:
         table = Table.of(sample, self.table.engine)
         return replace(self, table=table, sample=sample, rows=np.minimum(self.rows, sample.size))
 
+    def at_bound(self, position: Array) -> Array:
+        low, high = self.density.space.box(self.constants.table)
+        return ((position <= low) | (position >= high))[:, self.density.of_surface].any(1) & (
+            not self.density.space.sampled
+        )
+
     def take(self, members: Array) -> "Problem":
         if len(members) == self.members:
             return self
         arrays = ("constants", "sample", "trouble", "hopeless", "exact", "rows", "quadrature_error")
         return replace(self, table=self.table.take(members), **{a: take(getattr(self, a), members) for a in arrays})
+
+
+class Posed(NamedTuple):
+    """A problem, with the data that it was made from."""
+
+    members: Array  # their places in the request
+    problem: Problem
+    survey: Survey
+    table: Table  # all rows, in the user's units
+
+    def take(self, members: Array) -> "Posed":
+        if len(members) == len(self.members):
+            return self
+        return Posed(
+            self.members[members], self.problem.take(members), take(self.survey, members), self.table.take(members)
+        )
+
+
+class Anchor(NamedTuple):
+    """The Gaussian that a rule's answer is near, in the position."""
+
+    position: Array
+    root: Array  # of its covariance
+    values: Array  # the parameters there
+    jacobian: Array
+    errors: Array  # their standard errors
+    usable: Array  # the search ended at a finite point, with rows that scatter
+
+
+class Method(StrEnum):
+    """What calibration did. Saved files hold these values."""
+
+    NONE = ""
+    SANDWICH = "sandwich"
+    OWN_BARS = "own bars"
+    SMOOTHED_BARS = "smoothed bars"
+    BIAS_INCLUDED = "bias included"
+    EARLIER = "earlier release"
+
+
+class Calibrated(NamedTuple):
+    """What calibration found in each data set, and what it did."""
+
+    shift: Array  # of each value, in the model's standard errors
+    widening: Array
+    method: Array  # the values of `Method`
+    findings: Array  # sentences, a line for each
+    uneven: Array  # the scatter is not the same everywhere
+
+    @staticmethod
+    def blank(members: int, values: int) -> "Calibrated":
+        shape = members, values
+        return Calibrated(
+            np.zeros(shape), np.ones(shape), no_trouble(members), no_trouble(members), np.zeros(members, bool)
+        )
 
 
 class Outcome(NamedTuple):
@@ -65,6 +126,19 @@ class Outcome(NamedTuple):
     cov: Array = None  # of a point estimate
     freedom: Array = None  # of the t distribution for its intervals
     stats: dict[str, Array] | None = None  # the sampler's, for each draw
+    anchor: Anchor | None = None
+    sampled: tuple[Any, Array] | None = None  # a sampler's target, and the draws in its coordinates
+    calibrated: Calibrated | None = None
+    uncalibrated: Array = None  # the draws before calibration
+
+
+def calibrates(request: Request) -> bool:
+    """Whether calibration may change the numbers. It never does those that the user has defined."""
+    option = getattr(request.rule, "calibrate", False)
+    if option != "auto":
+        return bool(option)
+    own_errors = getattr(request.rule, "stderr", "calibrated") == "calibrated"
+    return own_errors and getattr(request.model, "population", None) == "auto"
 
 
 def refuse_unusable_options(request: Request) -> None:
@@ -130,7 +204,6 @@ def frame_for(request: Request, survey: Survey) -> Frame:
     elif model.scale == "range":
         units = (survey.high.z - survey.low.z)[..., 0]
     elif model.scale == "robust":
-        assert survey.sample is not None
         z, weight = survey.sample.z, survey.sample.weight[:, None]
         units = 1.4826 * weighted_quantile(abs(z - weighted_quantile(z, weight, 0.5)[..., None]), weight, 0.5)
         units = np.where(units > 0, units, spread)  # more than half of the rows share one value
@@ -197,11 +270,11 @@ def flag_rows_without_noise(faults: Array, request: Request, survey: Survey, col
     """Without intrinsic scatter, a row whose errors are all 0 would have infinite weight."""
     if resolve_scatter(request) not in ("errors", None) or (survey.low.var[:, columns] > 0).any(1).all():
         return
-    rows = survey.sample or survey.high._replace(weight=np.ones((len(faults), 1)))
+    rows = survey.sample
     bare = (rows.var[:, columns] == 0).all(1) & (rows.weight > 0)
 
     def message(member: int) -> str:
-        numbered = survey.sample is not None and request.data.size <= rows.size and not request.data.chunks
+        numbered = request.data.size <= rows.size and not request.data.chunks
         where = name_rows(np.flatnonzero(bare[member])) if numbered else "some rows"
         return f"The errors are 0 in {where}, and this fit has no intrinsic scatter. Give them an error."
 

@@ -3,6 +3,7 @@
 import html
 import math
 import textwrap
+from collections import Counter
 from itertools import groupby
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from jaxortho._models import Custom, Implicit
 from jaxortho._parameters import StatedPrior, element_names
+from jaxortho._problem import Method
 from jaxortho._rules import MAP, MLE, NUTS, ODR, OLS, Grid, Laplace
 
 _SCATTER = {
@@ -28,6 +30,14 @@ _STDERR = {
     "calibrated": "with the second-order term, scaled by the residuals unless sigma is known",
     "scaled": "first order, scaled by the residuals (as in ODRPACK)",
     "absolute": "first order, from the error bars alone (as in York's method)",
+}
+_CORRECTED = "The answer was moved to the root of equations that need neither a population nor even scatter"
+_METHODS = {
+    Method.SANDWICH: "The errors were widened where the rows move the answer more than the model expects.",
+    Method.OWN_BARS: f"{_CORRECTED}, and its errors are theirs.",
+    Method.SMOOTHED_BARS: f"{_CORRECTED}, with weights from smoothed error bars, and its errors are theirs.",
+    Method.BIAS_INCLUDED: "The error bars may bias least squares, so the errors were widened to reach past that bias.",
+    Method.EARLIER: "An earlier release moved the answer to an estimate that needs no population.",
 }
 _INTERNAL = {
     "height": "height of the surface at the mean x, less the mean y",
@@ -56,6 +66,42 @@ def rule_in_words(rule: Any) -> str:
     }[type(rule)]
 
 
+def calibration_in_words(fit: Any) -> list[str]:
+    """What was done to the rule's answer, if anything."""
+    done = fit.figures.calibrated
+    if not done.method:
+        return ["The numbers are the rule's own: nothing was done about this."] if done.findings and fit.ok else []
+
+    def largest(sizes: Any, least: float, text: Any) -> str:
+        order = [index for index in np.argsort(-sizes) if sizes[index] >= least]
+        more = f" and {len(order) - 4} more" if len(order) > 4 else ""
+        return ", ".join(f"{fit.labels[index]} {text(index)}" for index in sorted(order[:4])) + more
+
+    moved = largest(abs(done.shift), 0.05, lambda index: f"by {done.shift[index]:+.1f}")
+    widened = largest(abs(done.widening - 1), 0.005, lambda index: f"{done.widening[index]:.2f} times")
+    if not (moved or widened) and done.method != Method.EARLIER:
+        return ["The rows move the answer no more than the model expects, so it stands."]
+    own = "least squares' own errors" if isinstance(fit.rule, ODR) else "the rule's own answer"
+    return [
+        _METHODS[done.method],
+        *([f"Moved, in standard errors: {moved}."] if moved else []),
+        *([f"Widened: {widened}."] if widened else []),
+        f"calibrate=False gives {'the posterior itself' if isinstance(fit.rule, NUTS | Laplace) else own}.",
+    ]
+
+
+def batch_calibration(fits: Any) -> list[str]:
+    done, lines = fits.figures.calibrated, []
+    if (changed := (done.method != "") & fits.ok).any():
+        widening, shift = (abs(own[changed]).max(1) for own in (done.widening, done.shift))
+        lines.append(
+            f"Calibrated: a fit's most widened parameter is typically {np.median(widening):.2f} times as wide, "
+            f"and {(shift > 0.05).sum():,} fits were moved."
+        )
+    common = Counter(sentence for own in done.findings[fits.ok] if own for sentence in own.split("\n"))
+    return lines + [f"Found in {count:,}: {sentence}" for sentence, count in common.most_common(3)]
+
+
 def assumptions(fit: Any) -> list[str]:
     """What the fit took for granted about the data."""
     fitted, model, names = fit.fitted, fit.model, fit.layout.names
@@ -74,8 +120,6 @@ def assumptions(fit: Any) -> list[str]:
         lines.append(f"True points {_population(form, isinstance(model, Implicit))}.")
     if form.outliers:
         lines.append("A share of the rows are outliers, with the further scatter outlier_sigma.")
-    if "population_bias" in fit.diagnostics and model.population == "auto":
-        lines.append("Error bars may follow the true values, so the answer is centred on a population-free estimate.")
     spread = fitted.frame.spread[fitted.frame.metric > 0]
     if form.scatter == "orthogonal" and model.scale is None and spread.max() > 100 * spread.min():
         lines.append(
@@ -163,6 +207,10 @@ def _notes(fit: Any) -> list[tuple[str, str]]:
         method += f" All rows count, through {f'a patched subsample of {rows:,}' if rows else 'a polynomial'}"
         method += f" whose log density is off by {found['subsample_error']:.1g}."
     notes = [("Rule", method)]
+    if findings := [sentence for sentence in fit.findings if sentence != fit.status]:
+        notes.append(("Found", " ".join(findings)))
+    if calibration := calibration_in_words(fit):
+        notes.append(("Then", " ".join(calibration)))
     if fit.fitted:
         notes.insert(0, ("Assumed", " ".join(assumptions(fit))))
         if priors := priors_in_words(fit):

@@ -11,8 +11,16 @@ from jaxortho._columns import numbers
 from jaxortho._errors import MAX_GRID_POINTS, require, require_choice, require_count
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Calibrated:
+    calibrate: bool | str = "auto"
+
+    def __post_init__(self) -> None:
+        require_choice("calibrate", self.calibrate, ("auto", True, False))
+
+
 @dataclass(frozen=True)
-class NUTS:
+class NUTS(_Calibrated):
     """Bayes' rule, sampled by the No-U-Turn sampler from the mode.
 
     Args:
@@ -21,6 +29,8 @@ class NUTS:
         chain_method: `"vectorised"` (one vmap), `"parallel"` (a thread for each chain), or `"auto"`,
             which is vectorised on an accelerator and parallel on a CPU.
         exact: sample the density of all rows, however many, and not a checked stand-in for it.
+        calibrate: widen and move the answer where the rows stray from the model. `"auto"` does so wherever the
+            model's population is `"auto"` too. `False` gives the posterior of `log_density`, untouched.
     """
 
     chains: int = 4
@@ -29,6 +39,7 @@ class NUTS:
     exact: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_count("chains", self.chains)
         require_count("draws", self.draws, 20)
         require_choice("chain_method", self.chain_method, ("auto", "vectorised", "vectorized", "parallel"))
@@ -36,13 +47,17 @@ class NUTS:
 
 
 @dataclass(frozen=True)
-class Laplace:
-    """Bayes' rule, by draws from the Gaussian at the mode and Pareto-smoothed importance sampling."""
+class Laplace(_Calibrated):
+    """Bayes' rule, by draws from the Gaussian at the mode and Pareto-smoothed importance sampling.
+
+    `exact` and `calibrate` are as for `NUTS`.
+    """
 
     draws: int = 1000
     exact: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_count("draws", self.draws, 100)
         require_choice("exact", self.exact, (False, True))
 
@@ -65,31 +80,32 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class MAP:
-    """The mode of the posterior, with standard errors from its curvature.
-
-    As under the other rules, `population="auto"` corrects a line for error bars that follow the values.
-    """
+class MAP(_Calibrated):
+    """The mode of the posterior, with standard errors from its curvature. `calibrate` is as for `NUTS`."""
 
 
 @dataclass(frozen=True)
-class MLE:
-    """Maximum likelihood, with the true points integrated out. It is corrected as `MAP` is."""
+class MLE(_Calibrated):
+    """Maximum likelihood, with the true points integrated out. `calibrate` is as for `NUTS`."""
 
 
 @dataclass(frozen=True)
-class ODR:
+class ODR(_Calibrated):
     """Least squares of the orthogonal distances, weighted by the errors.
 
     Args:
         stderr: `"calibrated"` (scaled, with the second-order term that ODRPACK drops), `"scaled"`
             (ODRPACK's `sd_beta`) or `"absolute"` (York's and ISO's, which trust the error bars).
+        calibrate: `False` keeps `"calibrated"` errors from widening where the rows stray from the model.
     """
 
     stderr: str = "calibrated"
 
     def __post_init__(self) -> None:
         require_choice("stderr", self.stderr, ("calibrated", "scaled", "absolute"))
+        super().__post_init__()
+        defined = self.stderr == "calibrated" or self.calibrate in ("auto", False)
+        require(defined, f"stderr={self.stderr!r} is another tool's convention, which calibrate=True would break.")
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,12 @@ class Space:
     def sampled_entries(self) -> np.ndarray:
         return self.per_position(lambda slot, _: not slot.follows)
 
+    def numbers_of(self, name: str, table: Array) -> tuple[Slot, Array]:
+        """A parameter's slot, and its part of the table."""
+        index = [slot.name for slot in self.slots].index(name)
+        start = sum(slot.size for slot in self.slots[:index])
+        return self.slots[index], table[..., start : start + self.slots[index].size]
+
     def decode(self, position: Array, table: Array) -> tuple[Values, Array]:
         values: Values = {}
         log_jacobian: Array = 0.0

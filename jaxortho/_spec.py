@@ -10,7 +10,7 @@ from typing import Any
 from jaxortho._errors import require
 from jaxortho._fit import Fit
 from jaxortho._models import Custom, Implicit, Linear
-from jaxortho._report import assumptions, escape, priors_in_words, rule_in_words
+from jaxortho._report import assumptions, calibration_in_words, escape, priors_in_words, rule_in_words
 from jaxortho._rules import MAP, MLE, OLS, Grid, LeastSquares
 
 _LATEX_TEXT = {character: rf"\{character}" for character in "$%_&#{}"} | {
@@ -253,6 +253,13 @@ def _rule(fit: Any) -> list[Statement]:
         lines.append(Statement(f"The mean and covariance of $P$ are {verb} out in closed form."))
     if fit.fitted.form.components > 1 and not isinstance(rule, MLE | MAP | Grid):
         lines.append(Statement("The mixture's parameters follow their best values given the others, to first order."))
+    lines += [Statement("Found in the rows: @", (sentence,)) for sentence in fit.findings]
+    if calibration := calibration_in_words(fit):
+        lines.append(
+            Statement(
+                "Calibration follows the rule. @" if fit.figures.calibrated.method else "@", (" ".join(calibration),)
+            )
+        )
     if fit.status.startswith("Not identified"):
         lines.append(Statement("The optimum is not unique. @", (fit.status,)))
     return lines

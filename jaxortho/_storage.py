@@ -23,20 +23,22 @@ from jaxortho._form import Frame, UserFunction, unflatten
 from jaxortho._function import trace
 from jaxortho._line import Line
 from jaxortho._members import Members, members_of
+from jaxortho._migration import from_format_1
 from jaxortho._models import Curve, Custom, Implicit, Linear
 from jaxortho._parameters import StatedPrior
 from jaxortho._priors import FAMILIES, Foreign
+from jaxortho._problem import Calibrated
 from jaxortho._quadrature import Quadrature
 from jaxortho._rules import MAP, MLE, NUTS, ODR, OLS, Grid, Laplace
 from jaxortho._summary import Catalogue, Figures, Frozen
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # The only types that a file can name. These names and their fields are part of the format.
 _RECORDS: dict[str, Any] = FAMILIES | {
     kind.__name__: kind
     for kind in (
-        *(Fit, Fits, Fitted, Figures, Catalogue, Frame, StatedPrior, Dataset, Layout, Members),
+        *(Fit, Fits, Fitted, Figures, Calibrated, Catalogue, Frame, StatedPrior, Dataset, Layout, Members),
         *(Linear, Curve, Implicit, Custom, Line, Explicit, Level, Free, UserFunction, Quadrature),
         *(NUTS, Laplace, Grid, MAP, MLE, ODR, OLS),
     )
@@ -162,6 +164,7 @@ def load(path: str | os.PathLike[str], function: Callable[..., Any] | None = Non
                 )
                 content = _decode(manifest["content"], arrays)
             fit, probe = content["fit"], content["probe"]
+            fit = from_format_1(fit) if manifest["version"] == 1 else fit
         except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise DataError(f"{os.fspath(path)} is cut off, damaged or not a saved fit: {error}.") from None
     if data is not None and isinstance(fit, Fit):

@@ -86,7 +86,7 @@ def _candidates(plan: _Round, problem: Problem, mode: Optimum, whole: Target, be
             yield target, np.std(patched - at_probes, axis=1)
 
 
-def _whitened(problem: Problem, mode: Optimum) -> tuple[Target, Array]:
+def whitened(problem: Problem, mode: Optimum) -> tuple[Target, Array]:
     """The target, as yet with no rows, and the bend of sigma**2."""
     density, constants = problem.density, problem.constants
     root, bend = (
@@ -101,7 +101,7 @@ def likely_target(problem: Problem, effort: float) -> Target:
     position = np.zeros((problem.members, problem.density.space.size))
     local = Local(position[:, 0], position, np.eye(position.shape[1]) * problem.constants.count[:, None, None])
     mode = Optimum(position, local, position, None, None)
-    whole, bend = _whitened(problem, mode)
+    whole, bend = whitened(problem, mode)
     for plan in _rounds(_rows_in_a_pass(problem), whole.root.shape[2], effort):
         return next(_candidates(plan, problem, mode, whole, bend))[0]
     return whole._replace(rows=problem.table.whole())
@@ -112,7 +112,7 @@ def draw(problem: Problem, mode: Optimum, sampler: Sampler, effort: float) -> Dr
 
     `effort` is about how many passes sampling would take. With 0, no stand-in is tried.
     """
-    (whole, bend), count, most = _whitened(problem, mode), problem.members, _rows_in_a_pass(problem)
+    (whole, bend), count, most = whitened(problem, mode), problem.members, _rows_in_a_pass(problem)
     result, pending = None, np.ones(count, bool)
     for plan in _rounds(most, whole.root.shape[2], effort):
         entered = np.flatnonzero(pending)

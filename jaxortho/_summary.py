@@ -14,7 +14,7 @@ from jaxortho._errors import flag, require
 from jaxortho._form import Shapes, places, unflatten
 from jaxortho._models import Linear
 from jaxortho._parameters import element_names
-from jaxortho._problem import Outcome, Problem
+from jaxortho._problem import Calibrated, Outcome, Problem
 from jaxortho._space import LOWER, UPPER
 
 ONE_SIGMA = float(scipy.special.erf(0.5**0.5))
@@ -35,7 +35,25 @@ class Frozen(dict[str, Any]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse  # type: ignore[assignment]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Frozen, (dict(self),)
+        return type(self), (dict(self),)
+
+
+class Calibration(Frozen):
+    """What calibration did to each parameter, by name."""
+
+    @property
+    def shift(self) -> Frozen:
+        """How far it moved the estimate, in the model's own standard errors."""
+        return self["shift"]  # type: ignore[no-any-return]
+
+    @property
+    def widening(self) -> Frozen:
+        """The standard error, over the model's own."""
+        return self["widening"]  # type: ignore[no-any-return]
+
+
+def sentences_in(findings: str) -> tuple[str, ...]:
+    return tuple(findings.split("\n")) if findings else ()
 
 
 def read_only(value: Any) -> Any:
@@ -56,6 +74,7 @@ class Figures(NamedTuple):
     trouble: Array
     quantiles: Array = None  # (data sets, parameters, SHARES)
     draws: Array = None
+    calibrated: Any = None  # a `Calibrated`
 
 
 class Catalogue(NamedTuple):
@@ -104,6 +123,8 @@ def summarise(problem: Problem, outcome: Outcome, keep_draws: bool) -> tuple[Fig
         low, high = quantiles[..., 3], quantiles[..., -4]
     flag(trouble, ~np.isfinite(figures.estimate + stderr).all(1), "The fit gave numbers that are not finite.")
     at_bound = _at_bound(problem, low, high, stderr * (1e-3 if outcome.cov is not None else 0.15))
+    done = outcome.calibrated or Calibrated.blank(len(trouble), size)
+    figures = figures._replace(calibrated=done._replace(shift=done.shift[:, :size], widening=done.widening[:, :size]))
     return figures, outcome.diagnostics | {"at_bound": at_bound[:, estimated]}
 
 
@@ -152,6 +173,12 @@ class Summary:
     def draws(self) -> Frozen | None:
         """Arrays of shape (chains, draws, ...). A point rule has none."""
         return None if self.figures.draws is None else self._by_name(self.figures.draws)
+
+    @property
+    def calibration(self) -> Calibration:
+        """Each parameter's `shift` and `widening`: 0 and 1 where the rule's answer stands."""
+        done = self.figures.calibrated
+        return Calibration({"shift": self._by_name(done.shift), "widening": self._by_name(done.widening)})
 
     @property
     def cov(self) -> np.ndarray:

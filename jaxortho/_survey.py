@@ -7,8 +7,8 @@ import scipy.linalg
 
 from jaxortho._arrays import Array, diagonal, namespace, outer, to_host, upper_factor
 from jaxortho._errors import require
-from jaxortho._rows import Rows, padded
-from jaxortho._table import Lottery, Table
+from jaxortho._rows import Rows, padded, pick
+from jaxortho._table import GOLDEN, Lottery, Table
 
 SAMPLE_ROWS = 4096
 
@@ -24,7 +24,7 @@ class Survey(NamedTuple):
     rows: Array  # how many rows count at all
     low: Rows  # the least of each entry, as one row
     high: Rows
-    sample: Rows | None  # all rows where there are few; None where moments are known to be enough
+    sample: Rows  # all rows where there are few
 
     @property
     def spread(self) -> Array:
@@ -90,7 +90,7 @@ def _merge(a: Survey, b: Survey) -> Survey:
     between = (gap * np.sqrt(a.moments.count[:, None] * share))[:, None]
     factor = upper_factor(np.concatenate([a.moments.factor, b.moments.factor, between], 1))
     low, high = _combine(np.minimum, a.low, b.low), _combine(np.maximum, a.high, b.high)
-    return Survey(Moments(count, a.moments.mean + share * gap, factor), a.rows + b.rows, low, high, None)
+    return Survey(Moments(count, a.moments.mean + share * gap, factor), a.rows + b.rows, low, high, a.sample)
 
 
 def _combine(function: np.ufunc, a: Rows, b: Rows) -> Rows:
@@ -110,7 +110,17 @@ def _extreme(rows: Rows, which: str) -> Rows:
 def _survey_block(rows: Rows) -> tuple[Rows, Survey]:
     present = np.asarray((rows.weight > 0).sum(-1)) * (rows.size // rows.weight.shape[-1])
     moments = moments_of(rows.z, rows.weight)
-    return rows, Survey(moments, present, _extreme(rows, "min"), _extreme(rows, "max"), None)
+    return rows, Survey(moments, present, _extreme(rows, "min"), _extreme(rows, "max"), None)  # type: ignore[arg-type]
+
+
+def _thinned(rows: Rows, seen: int) -> Rows:
+    """One row from each run of a few, to stand for it. A pass for moments alone is too quick to offer them all."""
+    run = seen // (2 * SAMPLE_ROWS)
+    if run < 2 or rows.size < 16 * run or rows.weight.shape[-1] > 1:
+        return rows
+    starts = np.arange(rows.size // run)
+    index = starts * run + (starts * GOLDEN % 1 * run).astype(int)
+    return pick(rows, index[None])._replace(weight=rows.weight * rows.size / len(index))
 
 
 def survey(table: Table, moments_may_suffice: bool) -> Survey:
@@ -118,12 +128,12 @@ def survey(table: Table, moments_may_suffice: bool) -> Survey:
     for rows, part in table.engine.each(_survey_block, table.read()):
         found = part if found is None else _merge(found, part)
         varies = any(errors.shape[-1] > 1 for errors in (rows.var, *rows.cross.values()))
-        if moments_may_suffice and not varies and rows.limit is None:
-            continue
         if table.block_rows is None and rows.size <= SAMPLE_ROWS:
             sample = padded(to_host(rows))
-        else:
-            lottery.add(rows, rows.weight)
+            continue
+        if moments_may_suffice and not varies and rows.limit is None:
+            rows = _thinned(rows, found.rows.max())
+        lottery.add(rows, rows.weight)
     require(found is not None, "There are no rows.")
     found, *others = table.from_all_hosts(found)
     for other in others:

@@ -15,7 +15,7 @@ from jaxortho._engine import Engine, Kernel, fusable, loops
 from jaxortho._errors import require
 from jaxortho._rows import Locator, Rows, blocks, concatenate, padded, pick
 
-_GOLDEN = (5**0.5 - 1) / 2
+GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -196,7 +196,7 @@ class Lottery:
     def add(self, rows: Rows, importance: Array) -> None:
         xp = namespace(rows.z, importance)
         # An even sequence in place of random numbers: no dependence on chunking, and strata in sorted data.
-        turns = (xp.arange(rows.size) + (self.seen + 0.5)) * _GOLDEN
+        turns = (xp.arange(rows.size) + (self.seen + 0.5)) * GOLDEN
         self.seen += rows.size
         importance = xp.broadcast_to(importance, (len(rows.z), rows.size))
         priority = importance / (turns - xp.floor(turns) + 1e-12)

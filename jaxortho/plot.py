@@ -159,6 +159,7 @@ def _surface(ax: Any, result: Fit, z: Array, along: Array, level: float, respons
     def own(array: Array) -> Array:
         return array.reshape(len(grid), -1)[:, response]
 
+    caveat = ", were the scatter even" if found.notes else ""
     shade, artists = {"color": _FIT, "linewidth": 0, "zorder": 2}, {}
     if p > 1 and surface_of(result, "plot.fit").form.noisy:
         # Seen edge-on, all the noise in x runs across the page, and the cloud looks flatter than the surface.
@@ -170,7 +171,7 @@ def _surface(ax: Any, result: Fit, z: Array, along: Array, level: float, respons
             grid, *map(own, found.band(level)), alpha=0.4, label=f"{level:.0%} band of the fit", **shade
         ),
         "interval": ax.fill_between(
-            grid, *map(own, found.interval(level)), alpha=0.12, label=f"{level:.0%} of y at a true x", **shade
+            grid, *map(own, found.interval(level)), alpha=0.12, label=f"{level:.0%} of y at a true x{caveat}", **shade
         ),
     }
 

@@ -19,7 +19,7 @@ def rank_p_values(sets, stated_x_err):
     true, ex, ey = rng.normal(size=(3, sets, 40))
     true = mean + np.exp(log_sd) * true
     x, y = true + 0.5 * ex, beta * true + intercept + np.hypot(np.exp(log_sigma), 0.2) * ey
-    rule = jo.NUTS(chains=1, draws=495)
+    rule = jo.NUTS(chains=1, draws=495, calibrate=False)
     fits = jo.fit_many(x, y, x_err=stated_x_err, y_err=0.2, model=jo.Linear(priors=PRIORS), rule=rule, keep_draws=True)
     ranks = (fits.figures.draws[:, 0, ::5] < np.stack([beta, intercept, np.exp(log_sigma)], -1)).sum(1)
     return [chisquare(np.bincount(own // 10, minlength=10)).pvalue for own in ranks.T]
@@ -63,29 +63,32 @@ def test_the_correction_holds_with_no_scatter(rule, overstated):
     data, rng = simulate("fading", 16, 100), np.random.default_rng(1)
     true, bars = np.log(data["x_err"] / 0.3) / -0.6, overstated * data["x_err"]
     fits = jo.fit_many(data["x"], rng.normal(2 * true, data["y_err"]), x_err=bars, y_err=bars, rule=rule)
-    assert fits.ok.all() and (fits.diagnostics["population_bias"] < 2).all()
+    assert fits.ok.all() and (abs(fits.calibration.shift["beta"]) < 2).all()
     assert (abs(fits.estimate["beta"] - 2) < 3.5 * fits.stderr["beta"]).all()
     assert (fits.interval(0.99)["sigma"][0] < 0.05).all()
 
 
-def test_a_bias_that_cannot_be_removed_is_flagged():
+def test_with_limits_or_on_a_curve_that_bias_is_removed_or_else_flagged():
     for design, biased in (("fading", True), ("uneven", False)):
         data = simulate(design, 4000)
         limits = {"y": np.maximum(data["y"], -1), "y_limit": -1.0 * (data["y"] < -1)}
         for options in (limits, {"model": jo.Curve(lambda x, b: b[0] * x + b[1], [1, 1])}):
-            assert ("bars follow the values" in jo.fit(**data | options, rule=jo.MAP()).status) == biased
+            fit, plain = (jo.fit(**data | options, rule=jo.MAP(calibrate=own)) for own in ("auto", False))
+            assert fit.ok and (abs(fit.figures.estimate[:2] - [2, 0]) < 3.5 * fit.figures.stderr[:2]).all()
+            assert ("leaves a bias" in plain.status) == biased
 
 
-def test_bars_computed_from_measured_values_are_flagged_and_functions_cure_them():
+def test_bars_computed_from_measured_values_are_as_good_as_their_function():
     rng = np.random.default_rng(0)
     true = rng.uniform(1, 10, 1000)
     x, y = rng.normal(true, 0.1), rng.normal(2 * true, 0.3 * true)
-    assert "computed from the measured values" in jo.fit(x, y, x_err=0.1, y_err=0.15 * y).status
-    curve = {"model": jo.Curve(lambda x, b: b[0] * x ** b[1], [1, 1]), "rule": jo.MAP()}
-    assert "computed from the measured values" in jo.fit(true, y, y_err=0.15 * y, **curve).status
-    assert jo.fit(true, y, y_err=0.3 * true, **curve).ok
-    cured = jo.fit(x, y, x_err=0.1, y_err=lambda v: 0.15 * v)
-    assert cured.ok and abs(cured.estimate["beta"] - 2) < 3 * cured.stderr["beta"]
+    fit, by_function = (jo.fit(x, y, x_err=0.1, y_err=own) for own in (0.15 * y, lambda v: 0.15 * v))
+    assert fit.ok and by_function.ok and abs(by_function.estimate["beta"] - 2) < 3 * by_function.stderr["beta"]
+    assert abs(fit.estimate["beta"] - by_function.estimate["beta"]) < 0.5 * by_function.stderr["beta"]
+    assert fit.stderr["beta"] < 1.1 * by_function.stderr["beta"]
+    assert "leaves a bias" in jo.fit(x, y, x_err=0.1, y_err=0.15 * y, rule=jo.NUTS(calibrate=False)).status
+    curve = jo.fit(true, y, y_err=0.15 * y, model=jo.Curve(lambda x, b: b[0] * x ** b[1], [1, 1]), rule=jo.MAP())
+    assert curve.ok and (abs(curve.estimate["beta"] - [2, 1]) < 3 * curve.stderr["beta"]).all()
 
 
 @pytest.mark.parametrize("design", ["uneven", "isotropic"])

@@ -36,7 +36,7 @@ def test_sources_equal_arrays(tmp_path):
         assert_same(jo.fit(source, rule=ODR), expected)
 
 
-def test_moments_take_one_pass():
+def test_moments_take_one_pass_and_calibration_another():
     data, read = simulate("standard", 100_000), []
 
     def source():
@@ -47,7 +47,7 @@ def test_moments_take_one_pass():
     chunks = jo.from_chunks(source)
     read.clear()
     assert_same(jo.fit(chunks), jo.fit(**data), 1e-6)
-    assert len(read) == 4
+    assert len(read) == 8
 
 
 def test_faults_in_chunks():

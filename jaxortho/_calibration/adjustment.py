@@ -1,0 +1,140 @@
+"""From what the rows show to the change in a rule's answer.
+
+The data's share of the posterior is a Gaussian near the fit. Calibration gives that Gaussian another centre and a
+covariance that is nowhere smaller, and multiplies it by the prior again (as in Mueller 2013). The draws, or the optimum,
+then take the affine map from the old product to the new one.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxortho._arrays import Array, matrix_function, matvec, outer
+from jaxortho._calibration import sandwich
+from jaxortho._calibration.case import Case
+from jaxortho._calibration.coordinates import Coordinates, Prior
+from jaxortho._calibration.corrected import Corrected
+from jaxortho._calibration.examine import Source, scores_of_any_likelihood
+from jaxortho._calibration.findings import Signs
+from jaxortho._calibration.thresholds import LEAST_FLOOR
+from jaxortho._rules import Sampling
+
+
+class Adjustment(NamedTuple):
+    """The surface's coordinates t become `move + stretch @ t`. Sigma**2 moves and widens likewise."""
+
+    move: Array
+    stretch: Array
+    sigma_move: Array  # (1,)
+    sigma_widening: Array  # (1,)
+
+
+class _Evidence(NamedTuple):
+    """What the rows say of the surface's coordinates, in which the model's own covariance is the identity."""
+
+    centre: Array
+    cov: Array
+    alone: Array  # whether that is without the prior. If not, the centre is the fit's own
+
+
+class _Trust(NamedTuple):
+    """How the variances along the evidence's axes are taken. Each field has an entry for each data set."""
+
+    floor: Array = 1.0  # one below 1 rises towards it by this share
+    allowed: Array = 0.0  # one above 1 falls by this, which the rule has allowed for already
+    caution: Array = 1.0  # one far above 1 rises by this factor
+
+    def __call__(self, variances: Array) -> Array:
+        floor, allowed, caution = (np.reshape(own, (-1, 1)) for own in self)
+        variances = np.maximum(variances, 0.0)
+        variances = variances + floor * np.maximum(1 - variances, 0.0) - np.clip(variances - 1, 0.0, allowed)
+        return variances * caution ** np.maximum(1 - 1 / variances, 0.0)
+
+
+def for_surface(case: Case, signs: Signs, corrected: Corrected | None) -> Adjustment:
+    sums, size = case.examined.sums, case.at.root.shape[-1]
+    spare = np.fmax(1 - size / sums.information, 0.1)  # the jackknife errs wide by its inverse
+    # The pulls of limits and outliers are only near the model's own, so their pattern counts and not their size.
+    level = np.where(case.form.outliers | case.posed.survey.has_limits, sums.information / sums.squares, 1.0)
+    cov, unseen = sandwich.covariances(sums, case.prior.precision, spare * level)
+    evidence = _evidence(cov + unseen, case.sound)
+    if corrected:
+        step, cov, solved = corrected.step, corrected.cov * spare[:, None, None] + unseen, corrected.solved
+        if case.least_squares:
+            # The estimate is least squares by definition, so its errors must reach to where the truth may be.
+            step, cov = 0 * step, cov + outer(step, step)
+        evidence.centre[solved], evidence.cov[solved], evidence.alone[solved] = step[solved], cov[solved], True
+    trust = _Trust()
+    if isinstance(case.request.rule, Sampling):
+        # A posterior is Student's t, and so wider than its curvature says by about this.
+        trust = trust._replace(allowed=np.nan_to_num(1 / spare - 1 + 3 / sums.information))
+    if signs.uneven.found.any():
+        trust = trust._replace(floor=np.where(signs.uneven.found, _least_floor(case, evidence.cov), 1.0))
+    if signs.bend.suspected.any():
+        trust = trust._replace(caution=np.where(signs.bend.suspected, sandwich.few_rows_factor(sums), 1.0))
+    return Adjustment(*_with_prior(evidence, trust, case.prior), *_for_sigma(case, corrected))
+
+
+def for_any_likelihood(source: Source, at: Coordinates, prior: Prior, sound: Array) -> Adjustment:
+    """Without a surface there are no residuals to read. The plain sandwich is all, with the mean leverage for each row's."""
+    observed, spare = source.total(scores_of_any_likelihood, at.point), 1 - at.root.shape[-1] / source.rows
+    evidence = _evidence(observed / np.maximum(spare, 0.1)[:, None, None] + prior.precision, sound)
+    return Adjustment(*_with_prior(evidence, _Trust(), prior), np.zeros((len(sound), 1)), np.ones((len(sound), 1)))
+
+
+def _evidence(cov: Array, sound: Array) -> _Evidence:
+    """Of a sandwich about the fit itself."""
+    cov = np.where(sound[:, None, None], cov, np.eye(cov.shape[-1]))
+    return _Evidence(np.zeros(cov.shape[:2]), cov, np.zeros_like(sound))
+
+
+def _least_floor(case: Case, cov: Array) -> Array:
+    """How far towards 1 the variances below 1 must rise, for no parameter's to fall below the model's.
+
+    Uneven scatter is smaller than the model's somewhere. To ignore that would widen every parameter too far.
+    """
+    # A line's intercept depends on the origin of x, and its height does not.
+    kept = [
+        [case.form.curved or name != "intercept"] * math.prod(shape) for name, shape in case.source.structure.shapes
+    ]
+    directions = case.at.point.directions[..., np.concatenate(kept).astype(bool)]
+
+    def variances(matrix: Array) -> Array:
+        return ((matrix @ directions) * directions).sum(1)
+
+    lack = np.square(directions).sum(1) - variances(cov)
+    room = variances(matrix_function(cov, lambda sizes: np.maximum(1 - sizes, 0.0)))
+    return np.clip(np.nan_to_num(lack / room).max(1), LEAST_FLOOR, 1.0)
+
+
+def _with_prior(evidence: _Evidence, trust: _Trust, prior: Prior) -> tuple[Array, Array]:
+    """The move and the stretch."""
+    if not prior.precision.any() and not prior.slope.any():
+        return evidence.centre, matrix_function(evidence.cov, lambda sizes: np.sqrt(trust(sizes)))
+    # Scale to where the model's likelihood, without the prior, is a standard normal.
+    scale = matrix_function(np.eye(evidence.cov.shape[-1]) - prior.precision, np.sqrt)
+    inverse, (centre, cov, alone) = np.linalg.inv(scale), evidence
+    cov = np.where(alone[:, None, None], scale @ cov @ scale, inverse @ (cov - prior.precision) @ inverse)
+    centre = np.where(alone[:, None], matvec(scale, centre), -matvec(inverse, prior.slope))
+    weight = scale @ matrix_function(cov, lambda sizes: 1 / trust(sizes))
+    stretch = matrix_function(weight @ scale + prior.precision, lambda sizes: np.maximum(sizes, 1e-12) ** -0.5)
+    return matvec(stretch @ stretch, matvec(weight, centre) + prior.slope), stretch
+
+
+def _for_sigma(case: Case, corrected: Corrected | None) -> tuple[Array, Array]:
+    """The move and the widening of sigma**2: the same in one dimension."""
+    sums, of_prior = case.examined.sums, case.prior.sigma_share
+    move, ratio = np.zeros(len(of_prior)), np.where(case.sound, sums.sigma_observed / sums.sigma_expected, 1.0)
+    if corrected and not case.least_squares:
+        moved, sigma, error = (
+            corrected.solved & np.isfinite(corrected.sigma_squared),
+            case.at.sigma,
+            case.at.sigma_error,
+        )
+        of_model = (4 * np.square(sigma * error) + 2 * error**4)[:, 0]  # the variance of a normal's square
+        move = np.where(moved, corrected.sigma_squared - np.square(sigma[:, 0]), 0.0)
+        ratio = np.where(moved, corrected.sigma_squared_variance / of_model, ratio)
+    of_data = (1 - of_prior) / np.fmax(ratio, 1.0)[:, None]
+    variance = 1 / (of_data + of_prior)
+    return move[:, None] * of_data * variance, np.sqrt(variance)

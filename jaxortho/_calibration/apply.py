@@ -1,0 +1,76 @@
+"""An adjustment, applied to a rule's draws or to its optimum."""
+
+import numpy as np
+
+from jaxortho._arrays import Array, matvec, namespace
+from jaxortho._calibration.adjustment import Adjustment
+from jaxortho._calibration.coordinates import Coordinates, sigma_place
+from jaxortho._engine import Engine
+from jaxortho._form import Density
+from jaxortho._point import describe
+from jaxortho._problem import Outcome, Problem
+from jaxortho._space import LOWER, UPPER
+from jaxortho._target import values_at
+
+
+def adjusted(problem: Problem, engine: Engine, outcome: Outcome, at: Coordinates, change: Adjustment) -> Outcome:
+    density, anchor, surface = problem.density, outcome.anchor, problem.density.of_surface
+    assert anchor is not None
+    move, root = matvec(at.root, change.move), anchor.root.copy()
+    root[:, surface] = _stretching(at, surface, change.stretch) @ root[:, surface]
+    if outcome.sampled is None:
+        return _adjusted_optimum(problem, outcome, at, change, move, root)
+    target, z = outcome.sampled
+    values = values_at(engine, density, target._replace(centre=target.centre + move, root=root), z)
+    sigma, xp = sigma_place(density), namespace(values)
+    if (change.sigma_widening != 1).any() or change.sigma_move.any():
+        centre, own_move, widening = (own[:, None, None] for own in (np.square(at.sigma), *change[2:]))
+        squares = centre + own_move + widening * (xp.square(values[..., sigma]) - centre)
+        low, high = (np.square(end)[:, None, None] for end in _sigma_range(problem))
+        squares = low + abs(squares - low)  # mirrored at the ends of its range
+        squares = xp.maximum(xp.minimum(squares, 2 * high - squares), low)
+        values = xp.concatenate([values[..., : sigma.start], xp.sqrt(squares), values[..., sigma.stop :]], -1)
+    return outcome._replace(values=values, uncalibrated=outcome.values)
+
+
+def _stretching(at: Coordinates, surface: Array, stretch: Array) -> Array:
+    """The same map, for the surface's entries of the position."""
+    root = at.root[:, surface]
+    usable = (root.diagonal(axis1=1, axis2=2) > 0).all(1)[:, None, None]
+    root = np.where(usable, root, np.eye(root.shape[-1]))
+    return root @ stretch @ np.linalg.inv(root)
+
+
+def _adjusted_optimum(
+    problem: Problem, outcome: Outcome, at: Coordinates, change: Adjustment, move: Array, root: Array
+) -> Outcome:
+    density, values, sigma = problem.density, outcome.values.copy(), sigma_place(problem.density)
+    assert outcome.anchor is not None
+    jacobian = outcome.anchor.jacobian
+    if move.any():
+        moved, jacobian = describe(problem, np.clip(at.position + move, *density.space.box(problem.constants.table)))
+        values = np.where(at.point.directions.any(1) & np.isfinite(values), moved, values)
+    spread = jacobian @ root
+    spread[:, sigma] *= change.sigma_widening[..., None]
+    cov, entries = spread @ spread.mT, np.arange(values.shape[1])[sigma]
+    cov[:, entries, entries] = np.square(at.sigma_error * change.sigma_widening)
+    if change.sigma_move.any():
+        low, high = _sigma_range(problem)
+        values[:, sigma] = np.sqrt(np.clip(np.square(values[:, sigma]) + change.sigma_move, low * low, high * high))
+    return outcome._replace(values=values, cov=cov)
+
+
+def _sigma_range(problem: Problem) -> tuple[Array, Array]:
+    slot, own = problem.density.space.numbers_of("sigma", problem.constants.table)
+    return own[:, LOWER], np.where(np.array(slot.kinds) == "folded", np.inf, own[:, UPPER])
+
+
+def in_standard_errors(density: Density, at: Coordinates, change: Adjustment) -> tuple[Array, Array]:
+    """Each value's shift and widening, to first order."""
+    directions, sigma = at.point.directions.mT, sigma_place(density)
+    before = np.square(directions).sum(-1)
+    shift = matvec(directions, change.move) / np.sqrt(before)
+    widening = np.sqrt(np.square(directions @ change.stretch).sum(-1) / before)
+    shift[:, sigma] = (np.sqrt(np.maximum(np.square(at.sigma) + change.sigma_move, 0)) - at.sigma) / at.sigma_error
+    widening[:, sigma] = np.where(at.sigma_error > 0, change.sigma_widening, 1.0)
+    return np.where(np.isfinite(shift), shift, 0.0), np.where(np.isfinite(widening), widening, 1.0)

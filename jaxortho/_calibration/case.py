@@ -1,0 +1,38 @@
+"""What calibration knows of some data sets once it has examined them."""
+
+from typing import NamedTuple
+
+from jaxortho._arrays import Array
+from jaxortho._calibration.coordinates import Coordinates, Prior
+from jaxortho._calibration.examine import Examined, Source
+from jaxortho._form import Form
+from jaxortho._problem import Posed, Request, calibrates
+from jaxortho._rules import LeastSquares
+
+
+class Case(NamedTuple):
+    request: Request
+    posed: Posed
+    source: Source
+    at: Coordinates
+    prior: Prior
+    examined: Examined
+    sound: Array  # the data sets that have an answer to calibrate
+
+    @property
+    def form(self) -> Form:
+        return self.source.structure.form
+
+    @property
+    def wanted(self) -> bool:
+        """Whether the numbers are to change."""
+        return calibrates(self.request)
+
+    @property
+    def least_squares(self) -> bool:
+        return isinstance(self.request.rule, LeastSquares)
+
+    @property
+    def reported(self) -> Array:
+        """(data sets, parameters, k): the change in each estimated parameter along each coordinate."""
+        return self.at.point.directions[..., self.posed.problem.density.estimated].mT

@@ -1,0 +1,120 @@
+"""Rows that alone decide the answer, such as a mistyped value.
+
+Leaving out a set of rows moves a regression by  step = -inv(G - sum g g') sum g e  (Cook and Weisberg 1982). The set
+decides the answer if that is several of the other rows' standard errors, and each of its rows lies far from their fit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+
+from jaxortho._arrays import Array, matvec
+from jaxortho._calibration.case import Case
+from jaxortho._calibration.coordinates import Prior
+from jaxortho._calibration.sandwich import Sums
+from jaxortho._calibration.suspects import Suspects
+from jaxortho._calibration.thresholds import DECIDING_DISTANCE, DECIDING_MOVE, FAR_OUT, FAR_OUT_DISTANCE
+from jaxortho._dataset import Dataset
+from jaxortho._errors import name_rows, no_trouble
+from jaxortho._parameters import element_names
+from jaxortho._rows import blocks
+from jaxortho._table import Table
+
+
+class Deciding(NamedTuple):
+    rows: Array  # how many of the suspects; 0 if none decide
+    parameter: Array  # the one that they move most
+    move: Array  # in the other rows' standard errors
+
+
+def deciding_sentences(case: Case) -> Array:
+    """For each data set: the rows, the parameter and the remedy, or nothing."""
+    (_, sums, suspects), text = case.examined, no_trouble(len(case.sound))
+    if suspects is None:
+        return text
+    found, data = deciding_rows(suspects, sums, case.prior, case.reported), case.request.data
+    remedy = "" if case.form.outliers else ", or fit with outliers=True" + " under NUTS" * case.least_squares
+    for member in np.flatnonzero(found.rows * case.sound):
+        own = data if data.chunks else data.pick_members(case.posed.members[member : member + 1])
+        rows = name_the_rows(suspects.z[member, :, : found.rows[member]], own, case.source.table)
+        start, verb, them = ("Together", "decide", "them") if rows.startswith("rows") else ("Alone", "decides", "it")
+        text[member] = (
+            f"{start}, {rows} {verb} {_parameter_names(case)[found.parameter[member]]}, moving it by about "
+            f"{found.move[member]:,.0f} of the other rows' standard errors. Check {them} for a mistake{remedy}."
+        )
+    return text
+
+
+def _parameter_names(case: Case) -> list[str]:
+    """Of those in `case.reported`."""
+    density, layout = case.posed.problem.density, case.request.data.layout
+    names = [element for name, shape in density.shapes for element in element_names(name, shape)]
+    if not case.form.curved:
+        slopes = ["the slope"] if layout.p == 1 else [f"the slope of {name}" for name in layout.names[:-1]]
+        names[: layout.p + 1] = [*slopes, "the intercept"]
+    return [names[index] for index in density.estimated]
+
+
+def deciding_rows(suspects: Suspects, sums: Sums, prior: Prior, reported: Array) -> Deciding:
+    """Tries the first suspect, the first two, and so on. `reported` (data sets, parameters, k) maps a step to those.
+
+    Arrays gain an axis over those sets, after that of the data sets.
+    """
+    design, size = suspects.design.mT, reported.shape[-1]
+    chosen = np.tri(design.shape[1], dtype=bool)
+    count, pull = chosen * suspects.count[:, None], suspects.pull[:, None]
+
+    def without(total: Array, vectors: Array, weight: Array) -> Array:
+        return total[:, None] - (vectors[:, None] * weight[:, :, None]) @ vectors.mT[:, None]
+
+    information, firm = count * suspects.information[:, None], prior.precision + 1e-9 * np.eye(size)
+    bread, observed = without(sums.bread, suspects.design, information), without(sums.observed, suspects.score, count)
+    inverse = np.linalg.inv(np.nan_to_num(bread) + firm[:, None])
+    gradient = sums.gradient[:, None] - (count * pull) @ design
+    step = matvec(inverse, gradient + prior.slope[:, None])
+    # The fit is not quite this regression's own optimum, from which the move is measured.
+    with_all = matvec(np.linalg.inv(np.nan_to_num(sums.bread) + firm), sums.gradient + prior.slope)
+    others = sums.information[:, None] - information.sum(-1)
+    before = sums.squares[:, None] - (count * pull * pull).sum(-1)
+    after = before + (step * (matvec(bread, step) - 2 * gradient)).sum(-1)
+    after = np.maximum(after, 1e-12 * sums.squares[:, None])
+    spare = others - size
+    noise = after / spare
+    # Uneven scatter widens the others' errors, but not the part of it that is only the suspects' drag on the fit.
+    real = np.minimum(after / before, 1.0)[..., None, None]
+    cov = (1 - real) * inverse + real * inverse @ observed @ inverse * (spare / before)[..., None, None]
+
+    def variances(along: Array) -> tuple[Array, Array]:
+        """As even scatter would have them, and the factor by which the others' scatter raises that."""
+        even, uneven = (((along[:, None] @ own) * along[:, None]).sum(-1) for own in (inverse, cov))
+        return even, np.maximum(uneven / even, 1.0)
+
+    def beyond(score: float) -> Array:
+        """Few rows measure the noise poorly, so a distance is Student's t."""
+        return scipy.special.stdtrit(spare, scipy.special.ndtr(score))[..., None]
+
+    even, raised = variances(reported)
+    move = np.nan_to_num(abs((step - with_all[:, None]) @ reported.mT) / np.sqrt(even * raised * noise[..., None]))
+    # Scatter that grows towards a row may well have grown further at that row, hence the power.
+    extrapolation, raised = variances(design)
+    distance = abs(pull - step @ design.mT) / np.sqrt((1 + extrapolation) * raised**1.3 * noise[..., None])
+    far = (distance > beyond(DECIDING_DISTANCE)) | (extrapolation > FAR_OUT) & (distance > beyond(FAR_OUT_DISTANCE))
+    few = count.sum(-1) <= np.maximum(0.1 * others, suspects.count[:, :1])
+    decides = (far & (count > 0) | ~chosen).all(-1) & (move.max(-1) > DECIDING_MOVE) & few
+    members, most = np.arange(len(decides)), decides.shape[1] - 1 - decides[:, ::-1].argmax(1)
+    return Deciding(decides.any(1) * (most + 1), move[members, most].argmax(-1), move[members, most].max(-1))
+
+
+def name_the_rows(points: Array, data: Dataset, table: Table) -> str:
+    """The rows of one data set that hold `points` (columns, suspects). Other hosts' rows count on from the first's."""
+    numbers, size = [np.zeros(0, int)], 0
+    for start, rows in blocks(data, table.engine.block_rows, no_trouble(1)):
+        same = (np.asarray(rows.z[0])[..., None] == points[:, None]).all(0).any(-1)
+        numbers.append(start + np.flatnonzero(same & np.asarray(rows.weight[0] > 0)))
+        size = start + rows.size
+    found, sizes = zip(*table.from_all_hosts((np.concatenate(numbers), size)))
+    named = name_rows(np.concatenate([own + start for own, start in zip(found, np.cumsum([0, *sizes]))]))
+    if points.shape[1] > 1 or len(points) > 4:
+        return named
+    return f"{named} ({', '.join(f'{name} = {value:.6g}' for name, value in zip(data.layout.names, points[:, 0]))})"

@@ -1,0 +1,110 @@
+"""From patterns to what they call for, and to sentences."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxortho._arrays import Array
+from jaxortho._calibration import thresholds
+from jaxortho._calibration.patterns import Pattern, Patterns, feature_columns
+from jaxortho._calibration.residuals import Structure
+
+
+class Sign(NamedTuple):
+    """One pattern, judged for each data set."""
+
+    suspected: Array  # enough to apply its cure
+    found: Array  # enough to report
+    where: Array  # the entry with the most evidence
+    size: Array  # of that entry
+
+
+class Signs(NamedTuple):
+    uneven: Sign
+    uneven_at_limits: Sign
+    bend: Sign
+    bars_follow: Sign
+    bars_hold_noise: Sign
+    bars_noisy: Sign
+    bars_too_alike: Sign
+
+
+def signs_of(patterns: Patterns, enough_rows: Array) -> Signs:
+    members = np.arange(len(enough_rows))
+
+    def judge(pattern: Pattern | None, least_size: float, side: int = 0, doubt: Array = 1.0) -> Sign:
+        if pattern is None:
+            return Sign(*[members < 0] * 2, 0 * members, 0.0 * members)
+        size, z = (array.reshape(len(members), -1) for array in pattern)
+        evidence = np.where(abs(size) > least_size, side * z if side else abs(z), 0.0)
+        where = evidence.argmax(1)
+        # The largest of n normal scores has the tail of one, at a square that is 2 log(n) greater.
+        strength = np.square(np.maximum(evidence[members, where], 0) / doubt) * enough_rows - 2 * np.log(size.shape[1])
+        return Sign(strength > thresholds.CURE_Z**2, strength > thresholds.FINDING_Z**2, where, size[members, where])
+
+    uneven = judge(patterns.uneven, thresholds.UNEVEN_SCATTER)
+    # Where the scatter grows to one side, a few rows at that end can pass for a bend.
+    one_sided = uneven.suspected & (uneven.where < patterns.uneven.z.shape[1] // 2)
+    return Signs(
+        uneven,
+        judge(patterns.uneven_at_limits, thresholds.UNEVEN_SCATTER, doubt=0.8),
+        judge(patterns.bend, thresholds.BEND, doubt=1 + 0.6 * one_sided),
+        judge(patterns.bars_follow, thresholds.BARS_FOLLOW),
+        judge(patterns.bars_hold_noise, thresholds.BARS_HOLD_NOISE, 1),
+        judge(patterns.bars_differ, thresholds.BARS_DIFFER, -1),
+        judge(patterns.bars_differ, 2 * thresholds.BARS_DIFFER, 1),
+    )
+
+
+def sentences(
+    structure: Structure, names: tuple[str, ...], patterns: Patterns, signs: Signs, enough_rows: Array
+) -> Array:
+    """Each data set's findings, a line for each."""
+    form, text = structure.form, np.full(len(enough_rows), "", object)
+    features = [names[column] if column < form.p else f"the fitted {names[column]}" for column in feature_columns(form)]
+    uneven, _, bend, follow, hold_noise, noisy, too_alike = signs
+
+    def say(where: Array, sentence: Callable[[int], str]) -> None:
+        for member in np.flatnonzero(where):
+            text[member] += "\n" * bool(text[member]) + sentence(member)
+
+    def feature(sign: Sign, member: int) -> str:
+        return features[sign.where[member] % len(features)]
+
+    def scatter(member: int) -> str:
+        verb = "grows" if uneven.size[member] > 0 else "shrinks"
+        how = "with" if uneven.where[member] < len(features) else "towards both ends of"
+        return f"The scatter {verb} {how} {feature(uneven, member)}."
+
+    # A bend leaves its largest residuals at the ends.
+    say(uneven.found & ~(bend.found & (uneven.where >= len(features))), scatter)
+    meaning = "away from the fitted surface" if form.curved else "so the fit is only the best line through it"
+    say(bend.found, lambda m: f"The relation bends along {feature(bend, m)}, {meaning}.")
+    computed = "The error bars go with the rows' own noise, as if they were computed from the readings"
+    say(hold_noise.found, lambda m: f"{computed}: most clearly those of {names[hold_noise.where[m]]}.")
+    say(follow.found & ~hold_noise.found, lambda m: f"The error bars follow the values of {feature(follow, m)}.")
+    say(
+        noisy.found & ~hold_noise.found,
+        lambda _: "The error bars are noisy: they differ more than the rows' residuals do, as if from a few repeats.",
+    )
+    say(
+        too_alike.found & ~hold_noise.found,
+        lambda _: "Rows with larger error bars scatter more than those bars explain, as if all bars were too small.",
+    )
+    ratio = np.sqrt(patterns.misfit)
+    clear = enough_rows & (abs(np.log(patterns.misfit)) * np.sqrt(patterns.rows / 2) > thresholds.FINDING_Z + 1)
+    if not form.outliers:
+        too_far, too_near = (ratio > thresholds.MISFIT) & (not structure.free_sigma), ratio < 1 / thresholds.MISFIT
+        say(
+            clear & (too_far | too_near), lambda m: f"The rows scatter {ratio[m]:.2g} times as far as their errors say."
+        )
+    for end, crowd in zip(("lower", "upper"), patterns.edges.T):
+        say(
+            crowd >= thresholds.ROWS_AT_AN_EDGE,
+            lambda _, end=end: (  # type: ignore[misc]
+                f"{names[-1]} ends at a sharp {end} edge, as if rows beyond it were cut. "
+                "That would flatten the fit, and is not corrected."
+            ),
+        )
+    return text

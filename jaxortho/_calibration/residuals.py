@@ -1,0 +1,143 @@
+"""Rows as a linear regression sees them, near the fit. Everything that calibration learns starts here.
+
+For the surface's equation F(z; theta) = 0, a row has the residual and the design
+
+    e = F / sd,    g = -dF/dtheta / sd,    sd**2 = n' T n,
+
+all at the row's nearest point of the surface, with n = dF/dz and T its errors plus the scatter. If the model
+holds, e is standard normal and independent of that point. Axes: k parameters, q responses, c columns, N rows.
+
+The code runs in NumPy or JAX alike, so that a small fit of a line compiles nothing for it.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import scipy.special
+
+from jaxortho._arrays import Array, namespace
+from jaxortho._form import Form, Frame, Shapes, unflatten
+from jaxortho._linalg import Factor
+from jaxortho._rows import Rows
+from jaxortho._space import Values
+
+
+class Structure(NamedTuple):
+    """The static half of calibration's kernels."""
+
+    form: Form
+    shapes: Shapes
+    free_sigma: bool
+    all_rows: bool  # the kernel sees every row at once
+
+
+class Point(NamedTuple):
+    """Where the rows are examined."""
+
+    flat: Array  # all parameters, in the order of `Structure.shapes`
+    directions: Array  # (k, parameters): their change along each of the surface's coordinates
+    frame: Frame
+
+    def named(self, structure: Structure) -> tuple[Values, Values]:
+        return unflatten(structure.shapes, self.flat), unflatten(structure.shapes, self.directions)
+
+
+class Residuals(NamedTuple):
+    pull: Array  # (q, N): e, or what stands for it in a limit or a likely outlier
+    information: Array  # (N,): the share of a whole row that such a row is worth
+    design: Array  # (k, q, N)
+    tilt: Array  # (k, q, N) or None: the part of the score that goes with e**2 - 1
+    place: Array  # (c, N): the nearest point
+    normal: Array  # (q, c, N)
+    variance: Array  # (q, N): sd**2
+    scattered: Rows  # the rows, with T for their errors
+    weight: Array  # (N,): the counts, and 0 where the surface is not defined
+
+
+def covariance_along(first: Array, second: Array, rows: Rows) -> Array:
+    """first' T second, for vectors of shape (..., c, N)."""
+    total = (first * second * rows.var).sum(-2)
+    for (i, j), entry in rows.cross.items():
+        total = total + (first[..., i, :] * second[..., j, :] + first[..., j, :] * second[..., i, :]) * entry
+    return total
+
+
+def standard_scores(values: Array, share: Array) -> Array:
+    """With mean 0 and variance 1 over rows that have these shares. A constant stays near 0."""
+    centred = values - (values @ share)[..., None]
+    return centred * (((centred * centred) @ share + 1e-18) ** -0.5)[..., None]
+
+
+class Moments(NamedTuple):
+    """E[e] and E[e**2] - 1 given what was observed, with their derivatives in e."""
+
+    first: Array
+    first_slope: Array
+    second: Array
+    second_slope: Array
+    log_chance: Array  # of the observation, without the factor 1 / sd of a density
+
+
+def censored_moments(e: Array, limit: Array) -> Moments:
+    """For a limit, e is that of the value given, and the true residual is a normal cut off there."""
+    xp = namespace(e)
+    inside = -limit * e
+    log_tail = (scipy.special if xp is np else jax.scipy.special).log_ndtr(inside)
+    mills = xp.exp(-0.5 * (inside * inside + math.log(2 * math.pi)) - log_tail)
+    slope = mills * (inside + mills)
+    measured = (e, 1.0, e * e - 1, 2 * e, -0.5 * e * e)
+    beyond = (limit * mills, slope, -inside * mills, limit * (mills - inside * slope), log_tail)
+    return Moments(*(xp.where(limit == 0, *pair) for pair in zip(measured, beyond)))
+
+
+def inlier_chance(e: Array, widening: Array, share: Array, limit: Array) -> tuple[Array, Array]:
+    """Each row's probability of being no outlier, and the derivative in e of that times e.
+
+    An outlier's variance is `widening` times the inlier's, and `share` of the rows are outliers.
+    """
+    xp, limit = namespace(e), 0.0 if limit is None else limit
+    narrow, wide = (censored_moments(own, limit).log_chance for own in (e, e / xp.sqrt(widening)))
+    log_odds = (wide - narrow - 0.5 * xp.log(widening) * (limit == 0)).sum(0) + xp.log(share / (1 - share))
+    chance = xp.exp(-xp.logaddexp(0.0, log_odds))
+    return chance, chance * (1 - (1 - chance) * e * e * (1 - 1 / widening) * (limit == 0))
+
+
+def residuals_of(structure: Structure, point: Point, rows: Rows) -> Residuals:
+    """`rows` are standardised."""
+    form, frame, xp = structure.form, point.frame, namespace(rows.z)
+    values, directions = point.named(structure)
+    (_, scattered), *wider = form.scattered(values, rows, frame)
+    shift = form.foot(values, scattered, frame).shift
+    place = rows.z + shift
+    gap, normal = form.equation(values, place, frame)
+    gap = gap - (normal * shift).sum(1)
+    cov = covariance_along(normal[:, None], normal, scattered)
+    factor, variance = Factor(cov), covariance_along(normal, normal, scattered)
+
+    def white(design: Array) -> Array:
+        return xp.stack(factor.whiten(list(design.swapaxes(0, 1))), 1)
+
+    pull, design = white(gap[None])[0], white(form.design(values, directions, place, frame))
+    tilt, information = None, xp.ones(rows.size)
+    if structure.free_sigma and form.scatter == "vertical" and form.noisy and form.q == 1:
+        # With sigma free, the slope's score has g at the measured x: that is g + tilt * e, less its mean.
+        one_sd_away = place + normal[0] * scattered.var / xp.sqrt(variance)
+        tilt = white(form.design(values, directions, one_sd_away, frame)) - design
+    e = pull
+    if rows.limit is not None:
+        pull, (information,), *_ = censored_moments(e, rows.limit)
+        tilt = None
+    for share, outlying in wider:
+        chance, _ = inlier_chance(e, covariance_along(normal, normal, outlying) / variance, share, rows.limit)
+        pull, information, tilt = pull * chance, information * chance, None
+    found = Residuals(pull, information, design, tilt, place, normal, variance, scattered, rows.weight)
+    return found if form.defined_everywhere else _where_defined(found)
+
+
+def _where_defined(found: Residuals) -> Residuals:
+    xp = namespace(found.pull)
+    defined = xp.isfinite(found.pull.sum(0) + found.design.sum((0, 1)))
+    tidy = jax.tree.map(lambda array: xp.where(xp.isfinite(array), array, 0.0), found)
+    return tidy._replace(weight=found.weight * defined)

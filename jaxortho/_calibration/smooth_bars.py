@@ -1,0 +1,55 @@
+"""Each column's error variance as a smooth function of its value: straight in the logarithm between a few knots.
+
+Bars that were computed from the readings give back the function that made them, and noisy ones their local mean.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+
+from jaxortho._arrays import Array, namespace, weighted_quantile
+from jaxortho._rows import Rows, full
+
+_KNOTS = 9
+_ROWS_A_KNOT = 8  # with fewer, a knot pools its neighbours' rows, so that no row sets its own weight
+
+
+class SmoothBars(NamedTuple):
+    """Arrays are (columns, knots)."""
+
+    knots: Array
+    log_variance: Array
+
+    def at(self, values: Array) -> Array:
+        """The variances at standardised `values` (columns, N), for one data set."""
+        xp = namespace(values)
+        rises = xp.diff(self.log_variance)[..., None] * _ramps(self.knots, values)
+        return xp.exp(self.log_variance[:, :1] + rises.sum(1))
+
+
+def _ramps(knots: Array, values: Array) -> Array:
+    """(..., knots - 1, N): each rises from 0 at one knot to 1 at the next."""
+    xp = namespace(knots, values)
+    return xp.clip((values[..., None, :] - knots[..., :-1, None]) / (xp.diff(knots)[..., None] + 1e-9), 0.0, 1.0)
+
+
+def smooth_bars(rows: Rows, level: Array) -> SmoothBars:
+    """From standardised rows of several data sets. Those that are to be `level` get their mean variance throughout."""
+    rows = full(rows)
+    weight = np.repeat(rows.weight[:, None], rows.z.shape[1], 1)
+    if rows.limit is not None:
+        weight[:, -1] *= (rows.limit == 0) + 1e-9  # a limit is no reading
+    count = weight.sum(-1, keepdims=True)
+    # Even steps in the normal score, since the few rows in a long tail weigh most in a slope.
+    reach = -scipy.special.ndtri(np.minimum(0.5 * _ROWS_A_KNOT / count, 0.25))
+    shares = scipy.special.ndtr(reach * np.linspace(-1, 1, _KNOTS))
+    knots = np.stack([weighted_quantile(rows.z, weight, share[..., None]) for share in np.moveaxis(shares, -1, 0)], -1)
+    ramps = _ramps(knots, rows.z)
+    hats = -np.diff(ramps, axis=-2, prepend=1.0, append=0.0)
+    totals = hats @ np.stack([weight, weight * rows.z, weight * rows.var], -1)
+    width = np.where(level[:, None, None], 1e9, _ROWS_A_KNOT * _KNOTS / count + 0.2)[..., None]
+    apart = np.subtract.outer(np.arange(_KNOTS), np.arange(_KNOTS))
+    weight, value, variance = np.moveaxis(np.exp(-abs(apart) / width) @ totals, -1, 0)
+    variance = variance / weight
+    return SmoothBars(value / weight, np.log(variance + 1e-6 * variance.mean(-1, keepdims=True) + 1e-300))
