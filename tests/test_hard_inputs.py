@@ -112,8 +112,11 @@ def test_limits_on_options(make):
 
 
 def test_error_bars_set_the_width_where_there_is_no_scatter():
-    narrow, wide = (jo.fit(X, Y, y_err=bar, model=jo.Linear(scatter=None)).stderr["beta"] for bar in (1, 10))
-    assert_allclose(wide / narrow, 10, rtol=0.02)
+    def stderr(bar, rule):
+        return jo.fit(X, Y, y_err=bar, model=jo.Linear(scatter=None), rule=rule).stderr["beta"]
+
+    assert_allclose(stderr(30, jo.NUTS()) / stderr(3, jo.NUTS()), 10, rtol=0.02)  # the noise is 3
+    assert_allclose(stderr(10, jo.NUTS(calibrate=False)) / stderr(1, jo.NUTS(calibrate=False)), 10, rtol=0.02)
 
 
 def test_exact_values():

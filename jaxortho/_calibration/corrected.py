@@ -7,7 +7,7 @@ import scipy.special
 
 from jaxortho._arrays import Array, diagonal, matvec, outer, put, take
 from jaxortho._calibration.coordinates import Coordinates
-from jaxortho._calibration.equations import Equations, Scatter, equations_of, scatter_unknowns
+from jaxortho._calibration.equations import FACTOR, SIGMA, TREND, Equations, Noise, equations_of, free_noise
 from jaxortho._calibration.examine import Source
 from jaxortho._calibration.smooth_bars import smooth_bars
 from jaxortho._calibration.thresholds import DISAGREEMENT, LAST_STEP, MOST_STEPS, STENCIL_ERROR
@@ -25,72 +25,114 @@ class Corrected(NamedTuple):
     solved: Array
 
 
-def solve(problem: Problem, source: Source, at: Coordinates, smoothed: Array, level: Array) -> Corrected:
-    """Bars are `smoothed` where asked, and where the two weightings disagree. Smoothed bars may be made `level`."""
+class Plan(NamedTuple):
+    """For each data set."""
+
+    smoothed: Array  # take the second weighting. It is also taken where the two disagree
+    level: Array  # make its bars the same for every row
+    factor: Array  # where the search for the bars' factor starts
+    from_readings: Array  # as in `Noise`
+
+
+def solve(problem: Problem, source: Source, at: Coordinates, plan: Plan) -> Corrected:
     structure, count, size = source.structure, problem.constants.count, at.root.shape[-1]
     form, members = structure.form, np.arange(problem.members)
-    bars = smooth_bars(at.point.frame.standardise(source.sample), level)
-    unknowns = scatter_unknowns(structure, source.sample.limit is not None)
-    unit = np.square(at.sigma[:, 0]) + np.square(at.sigma_error[:, 0])
-    found = np.zeros((len(count), size + unknowns))
-    found[:, size : size + 1] = (np.square(at.sigma[:, 0]) / unit)[:, None]
+    bars = smooth_bars(at.point.frame.standardise(source.sample), plan.level)
+    free = free_noise(structure, source.sample.limit is not None)
+    unit = np.square(at.sigma[:, 0]) + np.square(at.sigma_error[:, 0]) + 1e-300
+    found = np.zeros((len(count), size + 3))
+    noise = found[:, size:]  # a view
+    noise[:, FACTOR], noise[:, SIGMA] = plan.factor if FACTOR in free else 1.0, np.square(at.sigma[:, 0]) / unit
     linear = not form.curved and form.scatter in ("vertical", None) and source.sample.limit is None
     point, going, cov = at.point, np.ones(len(count), bool), np.zeros((*found.shape, found.shape[1]))
     for number in range(MOST_STEPS):
-        scatter = Scatter(found[:, size:], unit)
-        equations = source.total(equations_of, point, scatter, bars, width=1 + 4 * len(form.noisy))
-        steps, joint = _newton_steps(equations, found[:, size:])
+        equations = source.total(equations_of, point, Noise(noise.copy(), unit, plan.from_readings), bars, width=1 + 4 * len(form.noisy))
+        steps, joint = _newton_steps(equations, noise, free)
         if number == 0:
-            smoothed = smoothed | _disagree(steps[..., :size], joint[:, :, :, :size, :size])
+            # With limits the smoothed weighting has too much stencil error to judge the other by.
+            doubted = _disagree(steps[..., :size], joint[..., :size, :size]) & (source.sample.limit is None)
+            smoothed = plan.smoothed | doubted
         which = smoothed.astype(int)
         step, own_cov = steps[members, which], joint[members, which, which]
-        # No further than one row could tell, nor than the scatter's trend can be trusted to be linear.
-        length = np.maximum(abs(matvec(at.root, step[:, :size])).max(1), 2 * abs(step[:, size + 1 :]).sum(1))
+        # No further than one row could tell, than the trend is linear, or than leaves the bars a twentieth.
+        lengths = abs(matvec(at.root, step[:, :size])).max(1), 2 * abs(step[:, size + TREND])
+        length = np.max([*lengths, -step[:, size + FACTOR] / noise[:, FACTOR] / 0.95], 0)
         found[going] += (step / np.maximum(length, 1.0)[:, None])[going]
-        cov[going] = own_cov[going]
-        in_errors = np.square(step) / diagonal(own_cov)
+        noise[:, SIGMA], cov[going] = np.maximum(noise[:, SIGMA], 0.0), own_cov[going]
+        in_errors = np.where(diagonal(own_cov) == 0, 0.0, np.square(step) / diagonal(own_cov))
         left = (in_errors[:, :size] / 10 if linear else in_errors).max(1) / np.sqrt(count)
-        going &= np.isfinite(left) & ((left > LAST_STEP) | (length > 1))
+        going &= np.isfinite(left) & ((left > LAST_STEP) | (length > 1) | (abs(step[:, size + FACTOR]) > 0.2))
         if not going.any():
             break
         point = at.moved(problem, np.nan_to_num(found[:, :size]))
-    solved = ~going & np.isfinite(found.sum(1) + cov.sum((1, 2)))
-    sigma = (found[:, size] * unit, cov[:, size, size] * unit**2) if unknowns else (np.nan * unit,) * 2
+    # Steps can go to and fro at a scatter of 0, which matters little if the surface keeps still.
+    solved = (~going | (in_errors[:, :size].max(1) < 1)) & np.isfinite(found.sum(1) + cov.sum((1, 2)))
+    unit = unit if SIGMA in free else np.nan * unit
+    sigma = noise[:, SIGMA] * unit, cov[:, size + SIGMA, size + SIGMA] * unit**2
     return Corrected(found[:, :size], cov[:, :size, :size], *sigma, smoothed, solved)
 
 
-def solve_some(problem: Problem, source: Source, at: Coordinates, which: Array, *choices: Array) -> Corrected:
+def solve_some(problem: Problem, source: Source, at: Coordinates, which: Array, plan: Plan) -> Corrected:
     """`solve` for the data sets in the mask `which`. The others are not `solved`."""
     members = np.flatnonzero(which)
-    found = solve(problem.take(members), source.take(members), at.take(members), *take(choices, members))
+    found = solve(problem.take(members), source.take(members), at.take(members), take(plan, members))
     return put(None, members, found, len(which))  # type: ignore[no-any-return]
 
 
-def _newton_steps(equations: Equations, scatter: Array) -> tuple[Array, Array]:
-    """Both weightings' steps (data sets, 2, u), and the covariances of and between them (data sets, 2, 2, u, u)."""
+def _newton_steps(equations: Equations, noise: Array, free: list[int]) -> tuple[Array, Array]:
+    """Both weightings' steps (data sets, 2, unknowns), and the covariances of and between them (data sets, 2, 2, ...).
+
+    The bars are taken as given, unless the rows scatter less than even they say. Then there is no scatter, and the bars
+    shrink to fit, since bars that are too large would correct too much.
+    """
     value, derivative = np.array(equations.value), np.array(equations.derivative)
-    count, _, size = value.shape
-    meat = equations.covariance.reshape(count, 2, size, 2, size).swapaxes(2, 3)
+    count, _, rows = value.shape
+    size = derivative.shape[-1] - 3
+    meat = equations.covariance.reshape(count, 2, rows, 2, rows).swapaxes(2, 3)
     variances = diagonal(meat[:, [0, 1], [0, 1]])
-    sigma = size - scatter.shape[1]
-    if scatter.shape[1] == 2:
+    if TREND in free:
         # A standard normal prior on the trend, which means nothing where there is no scatter.
         stiffness = variances[..., -1] / (abs(derivative[..., -1, -1]) + 1e-6 * variances[..., -1] ** 0.5)
-        value[..., -1] -= stiffness * scatter[:, 1:]
+        value[..., -1] -= stiffness * noise[:, TREND, None]
         derivative[..., -1, -1] -= stiffness
-    scale = variances**-0.5
-    scaled = derivative * scale[..., None]
-    usable = np.isfinite(scaled.sum((-1, -2), keepdims=True))
-    usable &= np.linalg.slogdet(np.where(usable, scaled, 0.0)).sign[..., None, None] != 0
-    inverse = np.where(usable, np.linalg.inv(np.where(usable, scaled, np.eye(size))), np.nan) * scale[..., None, :]
-    steps = -matvec(inverse, value)
-    if scatter.shape[1]:
-        # Where sigma**2 would fall below 0, its own equation gives way.
-        short = np.minimum(scatter[:, :1] + steps[..., sigma], 0.0)
-        steps -= inverse[..., sigma] * (short / inverse[..., sigma, sigma])[..., None]
+
+    def solved_for(*unknowns: int) -> tuple[Array, Array]:
+        """The step with these unknowns of the noise, and its derivative in the equations' values.
+
+        Of the others, the factor goes to 1 and a free sigma to 0.
+        """
+        unknowns = tuple(own for own in unknowns if own in free)
+        held = np.zeros((count, 1, size + 3))
+        held[:, 0, size + FACTOR], held[:, 0, size + SIGMA] = 1 - noise[:, FACTOR], -noise[:, SIGMA] * (SIGMA in free)
+        columns = np.array([*range(size), *(size + own for own in unknowns)])
+        used = np.array([*range(size), *(size + free.index(own) for own in unknowns)])
+        held[..., columns], inverse, scale = 0.0, np.zeros((count, 2, size + 3, rows)), variances[..., used] ** -0.5
+        scaled = derivative[..., used[:, None], columns] * scale[..., None]
+        inverse[..., columns[:, None], used] = _inverse(scaled) * scale[..., None, :]
+        return held - matvec(inverse, value + matvec(derivative, held)), inverse
+
+    def choose(where: Array, other: tuple[Array, Array]) -> None:
+        steps[where], inverse[where] = other[0][where], other[1][where]
+
+    steps, inverse = solved_for(SIGMA, TREND)
+    if (negative := noise[:, None, SIGMA] + steps[..., size + SIGMA] < 0).any():
+        choose(negative, solved_for())
+    if FACTOR in free:
+        shrunk = solved_for(FACTOR)
+        factor, spread = noise[:, None, FACTOR] + shrunk[0][..., size + FACTOR], shrunk[1][..., size + FACTOR, :]
+        error = np.sqrt((matvec(meat[:, [0, 1], [0, 1]], spread) * spread).sum(-1))
+        # Once the bars have shrunk they stay so, or the steps could go back and forth.
+        choose((factor + error < 1) | (factor < 1) & (noise[:, None, FACTOR] < 1), shrunk)
     joint = inverse[:, :, None] @ meat @ inverse.mT[:, None]
     error = STENCIL_ERROR * matvec(inverse, equations.last_term)
     return steps, joint + outer(error[:, :, None], error[:, None])
+
+
+def _inverse(matrices: Array) -> Array:
+    """NaN where there is none."""
+    usable = np.isfinite(matrices.sum((-1, -2), keepdims=True))
+    usable &= np.linalg.slogdet(np.where(usable, matrices, 0.0)).sign[..., None, None] != 0
+    return np.where(usable, np.linalg.inv(np.where(usable, matrices, np.eye(matrices.shape[-1]))), np.nan)
 
 
 def _disagree(steps: Array, joint: Array) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from jaxortho._arrays import Array, matvec
 from jaxortho._calibration import thresholds
 from jaxortho._calibration.case import Case
-from jaxortho._calibration.corrected import Corrected, solve_some
+from jaxortho._calibration.corrected import Corrected, Plan, solve_some
 from jaxortho._calibration.findings import Signs
 from jaxortho._errors import MAX_POPULATION_PREDICTORS, flag
 
@@ -24,7 +24,11 @@ def correct(case: Case, signs: Signs, eligible: Array, trouble: Array) -> Correc
         return None
     # Where a line is only the best one through a bend, weights that go with x would pick another.
     level = signs.bend.found & signs.bars_follow.suspected & ~case.posed.survey.has_limits & (not form.curved)
-    found = solve_some(problem, case.source, case.at, needed, spoilt_bars | level, level)
+    patterns = case.examined.patterns
+    factor = np.where(patterns.misfit * (1 + 2 * np.sqrt(2 / patterns.rows)) < 1, patterns.misfit, 1.0)
+    size, z = patterns.bars_hold_noise or (0 * case.at.point.frame.spread,) * 2
+    from_readings = np.where(z > thresholds.CURE_Z, np.clip(size, 0.0, 1.0), 0.0) * signs.bars_hold_noise.suspected[:, None]
+    found = solve_some(problem, case.source, case.at, needed, Plan(spoilt_bars | level, level, factor, from_readings))
     if case.wanted:
         remedy = "Leave out the rows with the largest bars."
         flag(trouble, needed & evident & ~found.solved, f"{_CAUSE}, and their correction did not converge. {remedy}")

@@ -49,19 +49,17 @@ def patterns_of(form: Form, rows: Rows, found: Residuals, solved: Array, leverag
     count = weight.sum()
     share = weight / (count + 1e-300)
     features = standard_scores(found.place[np.array(feature_columns(form))], share)
-    squares = features * features
-    both = xp.concatenate([features, standard_scores(squares, share)])
+    both = xp.concatenate([features, standard_scores(features * features, share)])
     size = xp.sqrt((found.pull * found.pull).mean(0) / (1 - xp.minimum(leverage, MOST_LEVERAGE)))
     size_scores = standard_scores(size, share)
     uneven = both @ (share * size_scores)
     relative = (size_scores * size) @ share / (size @ share + 1e-300)
-    shapes = xp.concatenate([squares, squares * features]) if form.curved else squares
     noisy = np.array(form.noisy or (0,))
     return Patterns(
         count,
         (found.pull * found.pull).mean(0) @ share,
         Pattern(uneven * relative, uneven * xp.sqrt(count)),
-        _bend(shapes, found, solved[:, 0], leverage, weight),
+        _bend(form, found, solved[:, 0], leverage, weight),
         None if rows.limit is None else _uneven_at_limits(form, found),
         _edges(rows, found, weight) if form.q == 1 and rows.limit is None else xp.zeros(2),
         (1 / _variance(rows.z[noisy], share)).max() if form.outliers else xp.ones(()),
@@ -100,16 +98,24 @@ def _regression(values: Array, shapes: Array, weight: Array, leverage: Array = 0
     return Pattern(slope, slope / xp.sqrt(variance + 1e-300))
 
 
-def _bend(shapes: Array, found: Residuals, solved: Array, leverage: Array, weight: Array) -> Pattern:
+def _bend(form: Form, found: Residuals, solved: Array, leverage: Array, weight: Array) -> Pattern:
     """The regression of e on each shape, less what the surface's own parameters can do of it."""
-    xp, e, design = namespace(shapes), found.pull[0], found.design[:, 0]
-    shapes = shapes / xp.sqrt(found.variance[0] + 1e-300)
+    xp, e, design = namespace(weight), found.pull[0], found.design[:, 0]
+    columns, share = np.array(feature_columns(form)), weight / (weight.sum() + 1e-300)
+    sd, spread = xp.sqrt(found.variance[0] + 1e-300), xp.sqrt(_variance(found.place[columns], share))[:, None]
+    features, powers = standard_scores(found.place[columns], share), (2, 3) if form.curved else (2,)
+    shapes = xp.concatenate([features**power for power in powers]) / sd
+    # Where the scatter is not the model's, the nearest point moves with e, which looks like a bend. By Stein's identity:
+    lean = (found.normal[0] * found.scattered.var)[columns] / (spread * sd * sd)
+    seeming = xp.concatenate([power * features ** (power - 1) * lean for power in powers]) * (1 - e * e)
     whole = (shapes * shapes) @ weight
     if found.scattered.limit is not None:  # only some rows count, so `solved` is not theirs
         solved = xp.linalg.inv((design * weight) @ design.T + 1e-9 * xp.eye(len(design))) @ design
     shapes = shapes - ((shapes * weight) @ design.T) @ solved
     length = (shapes * shapes) @ weight
     slope, z = _regression(e, shapes * (length > 1e-9 * whole)[:, None], weight, leverage)
+    real = 1 - (seeming @ weight) / xp.where(slope == 0, 1.0, slope * length)
+    slope, z = slope * xp.clip(real, 0.0, 1.0), z * xp.clip(real, 0.0, 1.0)
     explained = slope * slope * length
     return Pattern(xp.sqrt(explained / (abs((e * e) @ weight - explained) + 1e-300)), z)
 
