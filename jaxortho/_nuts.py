@@ -31,9 +31,12 @@ class Attempt(NamedTuple):
     warmup: int
     acceptance: float
     thinning: int
+    # How far below the mode the start may lie. A retry starts amid the last draws, perhaps between two peaks,
+    # and a chain that thought itself at the mode would refuse every step.
+    depth: float
 
 
-ATTEMPTS = (Attempt(50, 0.6, 1), Attempt(200, 0.9, 1), Attempt(500, 0.99, 3))
+ATTEMPTS = (Attempt(50, 0.6, 1, 0.0), Attempt(200, 0.9, 1, 500.0), Attempt(500, 0.99, 3, 500.0))
 
 
 class _Sampler(NamedTuple):
@@ -65,7 +68,7 @@ def _advance(
     def chain(seed: Array, carried: Array) -> tuple[Array, Array]:
         key = jax.random.key(seed, impl=SPLITMIX)
         # Rough values, which warm-up forgets. The true ones would take a second gradient to compile.
-        middle = HMCState(jnp.zeros(size), jnp.array(-0.5 * size), jnp.zeros(size))
+        middle = HMCState(jnp.zeros(size), -0.5 * size - plan[5], jnp.zeros(size))
         fresh, unravel = ravel_pytree((middle, start_tuning(jnp.array(longest / 2))))
 
         def iterate(index: Array, carry: Any) -> Any:
@@ -109,7 +112,7 @@ def _run(
     length = max(2**21 * (64 if engine.accelerated else 1) // (work * attempt.thinning**2), 1)
     while first < total:
         last, began = min(first + length, total), time.perf_counter()
-        plan = np.array([first, last, attempt.warmup, attempt.thinning, attempt.acceptance])
+        plan = np.array([first, last, attempt.warmup, attempt.thinning, attempt.acceptance, attempt.depth])
         load = work if engine.vectorise else work * sampler.draws
         carried, new = engine.map(_advance, sampler, (target, warp, seeds, carried), load, (plan,), keep=True)
         records, first = new if records is None else records + new, last

@@ -11,7 +11,7 @@ from jaxortho._errors import require
 from jaxortho._fit import Fit
 from jaxortho._models import Custom, Implicit, Linear
 from jaxortho._report import assumptions, calibration_in_words, escape, priors_in_words, rule_in_words
-from jaxortho._rules import MAP, MLE, OLS, Grid, LeastSquares
+from jaxortho._rules import MAP, MLE, OLS, Grid, LeastSquares, Sampling
 
 _LATEX_TEXT = {character: rf"\{character}" for character in "$%_&#{}"} | {
     "\\": r"\textbackslash{}",
@@ -251,7 +251,7 @@ def _rule(fit: Any) -> list[Statement]:
     if getattr(fit.fitted.form, "integrated", None):
         verb = "maximised" if isinstance(rule, MLE) else "integrated"
         lines.append(Statement(f"The mean and covariance of $P$ are {verb} out in closed form."))
-    if fit.fitted.form.components > 1 and not isinstance(rule, MLE | MAP | Grid):
+    if fit.fitted.form.components > 1 and isinstance(rule, Sampling) and rule.calibrate:
         lines.append(Statement("The mixture's parameters follow their best values given the others, to first order."))
     lines += [Statement("Found in the rows: @", (sentence,)) for sentence in fit.findings]
     if calibration := calibration_in_words(fit):
