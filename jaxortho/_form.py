@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -265,6 +265,7 @@ class Density:
         return self.prior(position, constants)[1] if rows is None else self.terms(position, constants, rows)[0]
 
 
+@lru_cache(maxsize=256)
 def places(shapes: Shapes) -> dict[str, slice]:
     ends = np.cumsum([0, *(math.prod(shape) for _, shape in shapes)]).tolist()
     return {name: slice(start, stop) for (name, _), start, stop in zip(shapes, ends, ends[1:])}

@@ -15,8 +15,9 @@ from jaxortho._calibration import sandwich
 from jaxortho._calibration.case import Case
 from jaxortho._calibration.coordinates import Coordinates, Prior
 from jaxortho._calibration.corrected import Corrected
-from jaxortho._calibration.examine import Source, scores_of_any_likelihood
+from jaxortho._calibration.examine import scores_of_any_likelihood
 from jaxortho._calibration.findings import Signs
+from jaxortho._calibration.source import Source
 from jaxortho._calibration.thresholds import LEAST_FLOOR
 from jaxortho._rules import Sampling
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from jaxortho._arrays import Array
 from jaxortho._calibration.coordinates import Coordinates, Prior
-from jaxortho._calibration.examine import Examined, Source
+from jaxortho._calibration.examine import Examined
+from jaxortho._calibration.source import Source
 from jaxortho._form import Form
 from jaxortho._problem import Posed, Request, calibrates
 from jaxortho._rules import LeastSquares

@@ -8,8 +8,8 @@ import scipy.special
 from jaxortho._arrays import Array, diagonal, matvec, outer, put, take
 from jaxortho._calibration.coordinates import Coordinates
 from jaxortho._calibration.equations import FACTOR, SIGMA, TREND, Equations, Noise, equations_of, free_noise
-from jaxortho._calibration.examine import Source
 from jaxortho._calibration.smooth_bars import smooth_bars
+from jaxortho._calibration.source import Source
 from jaxortho._calibration.thresholds import DISAGREEMENT, LAST_STEP, MOST_STEPS, STENCIL_ERROR
 from jaxortho._problem import Problem
 
@@ -36,37 +36,39 @@ class Plan(NamedTuple):
 
 def solve(problem: Problem, source: Source, at: Coordinates, plan: Plan) -> Corrected:
     structure, count, size = source.structure, problem.constants.count, at.root.shape[-1]
-    form, members = structure.form, np.arange(problem.members)
+    form = structure.form
     bars = smooth_bars(at.point.frame.standardise(source.sample), plan.level)
     free = free_noise(structure, source.sample.limit is not None)
     unit = np.square(at.sigma[:, 0]) + np.square(at.sigma_error[:, 0]) + 1e-300
     found = np.zeros((len(count), size + 3))
     noise = found[:, size:]  # a view
     noise[:, FACTOR], noise[:, SIGMA] = plan.factor if FACTOR in free else 1.0, np.square(at.sigma[:, 0]) / unit
-    linear = not form.curved and form.scatter in ("vertical", None) and source.sample.limit is None
-    point, going, cov = at.point, np.ones(len(count), bool), np.zeros((*found.shape, found.shape[1]))
+    linear = not form.curved and form.scatter != "orthogonal" and source.sample.limit is None
+    point, going, cov = at.point, np.arange(len(count)), np.zeros((*found.shape, found.shape[1]))
+    smoothed, in_errors = plan.smoothed.copy(), np.zeros_like(found)
     for number in range(MOST_STEPS):
-        equations = source.total(equations_of, point, Noise(noise.copy(), unit, plan.from_readings), bars, width=1 + 4 * len(form.noisy))
-        steps, joint = _newton_steps(equations, noise, free)
-        if number == 0:
-            # With limits the smoothed weighting has too much stencil error to judge the other by.
-            doubted = _disagree(steps[..., :size], joint[..., :size, :size]) & (source.sample.limit is None)
-            smoothed = plan.smoothed | doubted
-        which = smoothed.astype(int)
-        step, own_cov = steps[members, which], joint[members, which, which]
+        own_noise, own_bars = take((Noise(noise.copy(), unit, plan.from_readings), bars), going)
+        equations = source.take(going).total(equations_of, point, own_noise, own_bars, width=1 + 4 * len(form.noisy))
+        steps, joint = _newton_steps(equations, own_noise.unknowns, free)
+        # With limits the smoothed weighting has too much stencil error to judge the other by.
+        if number == 0 and source.sample.limit is None:
+            smoothed |= _disagree(steps[..., :size], joint[..., :size, :size])
+        each, which = np.arange(len(going)), smoothed[going].astype(int)
+        step, cov[going] = steps[each, which], joint[each, which, which]
         # No further than one row could tell, than the trend is linear, or than leaves the bars a twentieth.
-        lengths = abs(matvec(at.root, step[:, :size])).max(1), 2 * abs(step[:, size + TREND])
-        length = np.max([*lengths, -step[:, size + FACTOR] / noise[:, FACTOR] / 0.95], 0)
-        found[going] += (step / np.maximum(length, 1.0)[:, None])[going]
-        noise[:, SIGMA], cov[going] = np.maximum(noise[:, SIGMA], 0.0), own_cov[going]
-        in_errors = np.where(diagonal(own_cov) == 0, 0.0, np.square(step) / diagonal(own_cov))
-        left = (in_errors[:, :size] / 10 if linear else in_errors).max(1) / np.sqrt(count)
-        going &= np.isfinite(left) & ((left > LAST_STEP) | (length > 1) | (abs(step[:, size + FACTOR]) > 0.2))
-        if not going.any():
+        lengths = abs(matvec(at.root[going], step[:, :size])).max(1), 2 * abs(step[:, size + TREND])
+        length = np.max([*lengths, -step[:, size + FACTOR] / noise[going, FACTOR] / 0.95], 0)
+        found[going] += step / np.maximum(length, 1.0)[:, None]
+        noise[:, SIGMA], variances = np.maximum(noise[:, SIGMA], 0.0), diagonal(cov[going])
+        in_errors[going] = np.where(variances == 0, 0.0, np.square(step) / variances)
+        left = (in_errors[going, :size] / 10 if linear else in_errors[going]).max(1) / np.sqrt(count[going])
+        going = going[np.isfinite(left) & ((left > LAST_STEP) | (length > 1) | (abs(step[:, size + FACTOR]) > 0.2))]
+        if not len(going):
             break
-        point = at.moved(problem, np.nan_to_num(found[:, :size]))
+        point = at.take(going).moved(problem.take(going), found[going, :size])
     # Steps can go to and fro at a scatter of 0, which matters little if the surface keeps still.
-    solved = (~going | (in_errors[:, :size].max(1) < 1)) & np.isfinite(found.sum(1) + cov.sum((1, 2)))
+    solved = np.isfinite(found.sum(1) + cov.sum((1, 2)))
+    solved[going] &= in_errors[going, :size].max(1) < 1
     unit = unit if SIGMA in free else np.nan * unit
     sigma = noise[:, SIGMA] * unit, cov[:, size + SIGMA, size + SIGMA] * unit**2
     return Corrected(found[:, :size], cov[:, :size, :size], *sigma, smoothed, solved)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from jaxortho._arrays import Array, matvec
+from jaxortho._arrays import Array, matvec, put, take
 from jaxortho._calibration.case import Case
 from jaxortho._calibration.coordinates import Prior
 from jaxortho._calibration.sandwich import Sums
@@ -33,9 +33,12 @@ def deciding_sentences(case: Case) -> Array:
     (_, sums, suspects), text = case.examined, no_trouble(len(case.sound))
     if suspects is None:
         return text
-    found, data = deciding_rows(suspects, sums, case.prior, case.reported), case.request.data
+    members, data = np.flatnonzero((sums.suspects > 0) & case.sound), case.request.data
+    if not len(members):
+        return text
+    found = put(None, members, deciding_rows(*take((suspects, sums, case.prior, case.reported), members)), len(text))
     remedy = "" if case.form.outliers else ", or fit with outliers=True" + " under NUTS" * case.least_squares
-    for member in np.flatnonzero(found.rows * case.sound):
+    for member in np.flatnonzero(found.rows):
         own = data if data.chunks else data.pick_members(case.posed.members[member : member + 1])
         rows = name_the_rows(suspects.z[member, :, : found.rows[member]], own, case.source.table)
         start, verb, them = ("Together", "decide", "them") if rows.startswith("rows") else ("Alone", "decides", "it")

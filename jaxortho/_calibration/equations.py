@@ -10,19 +10,18 @@ The equations come in two weightings: by each row's own bars, and by `SmoothBars
 precise. The second stays unbiased where the bars are noisy or hold the row's own noise, as the correction is linear in v.
 
 Axes: 2 weightings, e equations (for the surface's k coordinates, then for the noise's free unknowns),
-q responses, c columns, M nodes and N rows. Nodes are laid along the rows' axis, which is then M * N long.
+q responses, c columns, M nodes and N rows. 
 """
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxortho._arrays import Array, namespace
 from jaxortho._calibration.residuals import Point, Structure, censored_moments, covariance_along, inlier_chance
-from jaxortho._calibration.sandwich import gram, leverage_of
 from jaxortho._calibration.smooth_bars import SmoothBars
 from jaxortho._calibration.thresholds import MOST_LEVERAGE
+from jaxortho._calibration.weighted import Projection, cross_products, gram
 from jaxortho._linalg import Factor, error_matrix
 from jaxortho._rows import Rows, full
 
@@ -67,112 +66,129 @@ def free_noise(structure: Structure, limits: bool) -> list[int]:
     return [FACTOR] * factor + [SIGMA] * sigma + [TREND] * (sigma and limits and form.scatter == "vertical")
 
 
-def _stencils(structure: Structure, noise: Noise, bars: SmoothBars, rows: Rows) -> tuple[Array, Array]:
-    """The nodes' weights (M, N), and the part of them that is beyond the second order."""
-    xp, noisy = namespace(rows.z), np.array(structure.form.noisy, int)
-    sd = xp.sqrt(rows.var * noise.unknowns[FACTOR])
-    steepness = xp.log(bars.at(rows.z + sd) / bars.at(rows.z - sd)) / 2  # of log v, for each sd
-    third = (_FROM_THE_READING * noise.from_readings[:, None] * steepness)[noisy, None] * _THIRD_DERIVATIVE[:, None]
-
-    def with_middle(around: Array, total: float) -> Array:
-        around = around.reshape(4 * len(noisy), rows.size)
-        return xp.concatenate([total - around.sum(0, keepdims=True), around])
-
-    beyond = (_FOURTH_ORDER - _SECOND_ORDER)[:, None] + third
-    return with_middle(_SECOND_ORDER[:, None] + beyond, 1.0), with_middle(beyond, 0.0)
+def _noisy_rows(structure: Structure, point: Point, noise: Noise, rows: Rows) -> Rows:
+    """With their whole noise, as the unknowns have it, for their errors."""
+    xp, factor, values = namespace(rows.z), noise.unknowns[FACTOR], point.named(structure)[0]
+    if SIGMA in free_noise(structure, False):
+        values = values | {"sigma": xp.sqrt(noise.unit * noise.unknowns[SIGMA])}
+    scaled = rows._replace(var=factor * rows.var, cross={pair: factor * entry for pair, entry in rows.cross.items()})
+    return structure.form.scattered(values, scaled, point.frame)[0][1]
 
 
-def _at_nodes(structure: Structure, rows: Rows) -> tuple[Rows, Array]:
-    """Each row at each node, and the variance (q, M * N) of y's noise that does not go with x's."""
-    form, xp = structure.form, namespace(rows.z)
-    movable = [*form.noisy, *range(form.p, form.p + form.q)]
-    factor = Factor(error_matrix(rows._replace(var=rows.var + 1e-30), movable))
-    zero, left = xp.zeros(rows.size), rows.var[form.p :] if form.q else xp.zeros((1, rows.size))
-    nodes = [rows.z]
+def _axes(structure: Structure, noisy: Rows) -> tuple[Array, Array]:
+    """One standard deviation along each independent axis of x's noise, (c, axes, N), and y's variance beyond those."""
+    form, xp = structure.form, namespace(noisy.z)
+    movable, zero = [*form.noisy, *range(form.p, form.p + form.q)], xp.zeros(noisy.size)
+    factor, axes = Factor(error_matrix(noisy._replace(var=noisy.var + 1e-30), movable)), []
     for index, column in enumerate(form.noisy):
         loadings = {column: 1.0} | {own: row[index] for own, row in zip(movable, factor.lower) if len(row) > index}
-        axis = xp.stack([loadings.get(own, 0.0) + zero for own in range(len(rows.z))])
-        axis = axis * xp.sqrt(abs(factor.pivots[index]))
-        nodes += [rows.z + node * axis for node in _NODES]
-        left = left - xp.square(axis[form.p :]) if form.q else left
-    repeated, left = jax.tree.map(lambda array: xp.tile(array, len(nodes)), (rows, left))
-    return repeated._replace(z=xp.concatenate(nodes, -1)), left
+        sd = xp.sqrt(abs(factor.pivots[index]))
+        axes.append(xp.stack([loadings.get(own, 0.0) * sd + zero for own in range(len(noisy.z))]))
+    stacked = xp.stack(axes, 1) if axes else xp.zeros((len(noisy.z), 0, noisy.size))
+    return stacked, noisy.var[form.p :] - xp.square(stacked[form.p :]).sum(1) if form.q else zero[None]
 
 
-class _Terms(NamedTuple):
-    """At every node. Arrays end in (q, M * N)."""
+class _Nodes:
+    """The rows at their nodes. Arrays end in (q, M, N), and the first node is the measured point."""
 
-    design: Array  # (k, ...)
-    weights: Array  # (2, ...)
-    scores: Array  # (2, e, ...)
-    slopes: Array  # (2, e, ...): their derivatives in F
+    def __init__(self, structure: Structure, point: Point, noise: Noise, bars: SmoothBars, rows: Rows) -> None:
+        self.structure, self.point, self.rows, self.xp = structure, point, rows, namespace(rows.z)
+        form, frame, xp, (values, directions) = structure.form, point.frame, self.xp, point.named(structure)
+        self.noisy = _noisy_rows(structure, point, noise, rows)
+        axes, _ = _axes(structure, self.noisy)
+        steps = (axes[:, :, None] * _NODES[:, None]).reshape(len(axes), -1, rows.size)
+        z = rows.z[:, None] + xp.concatenate([xp.zeros_like(rows.z)[:, None], steps], 1)
+        flat = z.reshape(len(z), -1)
+        gap, normal = form.equation(values, flat, frame)
+        design = form.design(values, directions, flat, frame)
+        self.gap, self.design = (own.reshape(*own.shape[:-1], *z.shape[1:]) for own in (gap, design))
+        self.normal = normal.reshape(*normal.shape[:2], *(z.shape[1:] if normal.shape[-1] > 1 else (1, 1)))
+        on_surface = xp.concatenate([z[: form.p], z[form.p :] - self.gap[: form.q]])
+        self.y, self.smooth = xp.clip(on_surface[-1], -3.0, 3.0), bars.at(on_surface.reshape(flat.shape))
+        self.weights = xp.stack(xp.broadcast_arrays(*map(self._weight, self._bars_for_weights())))
+        self.smooth = self.smooth.reshape(z.shape)
+        self.inlier = self._inlier_chance() if form.outliers else None
 
+    def _variance(self, rows: Rows) -> Array:
+        """F's, from rows whose arrays end in (M or 1, N)."""
+        return covariance_along(*[self.xp.moveaxis(self.normal, 1, -2)] * 2, rows._replace(var=rows.var.swapaxes(0, 1)))
 
-def _terms(structure: Structure, point: Point, noise: Noise, bars: SmoothBars, rows: Rows) -> _Terms:
-    form, frame, xp = structure.form, point.frame, namespace(rows.z)
-    values, directions = point.named(structure)
-    free, factor = free_noise(structure, rows.limit is not None), noise.unknowns[FACTOR]
-    now = values | {"sigma": xp.sqrt(noise.unit * noise.unknowns[SIGMA])} if SIGMA in free else values
-    scaled = rows._replace(var=factor * rows.var, cross={pair: factor * entry for pair, entry in rows.cross.items()})
-    at, y_variance = _at_nodes(structure, form.scattered(now, scaled, frame)[0][1])
-    gap, normal = form.equation(values, at.z, frame)
-    design = form.design(values, directions, at.z, frame)
-    on_surface = xp.concatenate([at.z[: form.p], at.z[form.p :] - gap[: form.q]])
+    def _scattered(self, rows: Rows) -> list[tuple[Array, Rows]]:
+        """At the fit's own sigma. Any value would leave the equations unbiased."""
+        found = self.structure.form.scattered(self.point.named(self.structure)[0], rows, self.point.frame)
+        return [(share, own._replace(var=own.var.reshape(len(own.var), -1, self.rows.size))) for share, own in found]
 
-    # The weights keep to the fit's own sigma. Any value would leave the equations unbiased.
-    own = jax.tree.map(lambda array: xp.tile(array, at.size // rows.size), rows)
-    smooth = own._replace(var=bars.at(on_surface), cross={})
-    if rows.limit is not None:  # a limit's bar is often of another kind, and must not set its weight
-        own = own._replace(var=xp.concatenate([own.var[:-1], smooth.var[-1:]]), cross={})
-    weights = xp.stack(
-        [_weight(structure, normal, form.scattered(values, each, frame)[0][1]) for each in (own, smooth)]
-    )
+    def _bars_for_weights(self) -> tuple[Rows, Rows]:
+        own, smooth = (self._scattered(each)[0][1] for each in (self.rows, self.rows._replace(var=self.smooth, cross={})))
+        if self.rows.limit is not None:  # a limit's bar is often of another kind, and must not set its weight
+            of_x = self.xp.broadcast_to(own.var[:-1], smooth.var[:-1].shape)
+            own = smooth._replace(var=self.xp.concatenate([of_x, smooth.var[-1:]]))
+        return own, smooth
 
-    y = xp.clip(on_surface[-1], -3.0, 3.0)
-    if TREND in free:
-        y_variance = y_variance + xp.square(now["sigma"] * frame.metric[-1]) * xp.expm1(noise.unknowns[TREND] * y)
-    first, first_slope, second, second_slope = gap, 1.0, gap * gap - y_variance, 2 * gap
-    if rows.limit is not None:
-        sd = xp.sqrt(xp.maximum(y_variance, 1e-4 * covariance_along(normal, normal, at)))
-        found = censored_moments(gap / sd, at.limit)
-        first, first_slope, second, second_slope = (own * sd**power for own, power in zip(found, (1, 0, 2, 1)))
-    if form.outliers:
-        # The chance of being no outlier is too sharp for a stencil, so its product is taken to first order.
-        chance, change = _inlier_chance(structure, point, rows, gap, normal)
-        measured = xp.tile(first[:, : rows.size], at.size // rows.size)
-        first, first_slope = chance * measured + change * (first - measured), change * first_slope
-        second, second_slope = change * second + (chance - change) * measured * measured, chance * second_slope
+    def _weight(self, rows: Rows) -> Array:
+        """The inverse variance, and less where x's noise nears x's spread: such a row adds mostly stencil error."""
+        form = self.structure.form
+        blur = 1 + 2 * rows.var[np.array(form.noisy)].mean(0) if form.noisy else 1.0
+        exact_stencil = not form.curved and rows.limit is None
+        return 1 / (self._variance(rows) * (blur if exact_stencil else blur * blur))
 
-    for_surface = weights[:, None] * design
-    # Each unknown of the noise has an equation, which weighs a row by how much that unknown adds to its variance.
-    of_sigma = weights if form.scatter == "errors" else weights * weights
-    for_scatter = xp.stack([weights, of_sigma, of_sigma * y], 1)[:, np.array(free)]
-    scores, slopes = (
-        xp.concatenate([for_surface * of_surface, for_scatter * of_scatter], 1)
-        for of_surface, of_scatter in ((first, second), (first_slope, second_slope))
-    )
-    terms = _Terms(design, weights, scores, slopes)
-    if form.defined_everywhere:
-        return terms
-    # A weight of 0 outside the function's domain is a function of x like any other.
-    return jax.tree.map(lambda array: xp.where(xp.isfinite(scores.sum((0, 1))), array, 0.0), terms)
+    def _inlier_chance(self) -> list[Array]:
+        (_, inlying), (share, outlying) = self._scattered(self.rows)
+        narrow, wide = self._variance(inlying)[:, 0], self._variance(outlying)[:, 0]
+        chance, change = inlier_chance(self.gap[:, 0] / self.xp.sqrt(narrow), wide / narrow, share, self.rows.limit)
+        return [chance, change[:, None]]
 
+    def stencil(self, noise: Noise) -> tuple[Array, Array]:
+        """The nodes' weights (M, N) under this noise, and the part of them that is beyond the second order."""
+        xp, noisy, size = self.xp, np.array(self.structure.form.noisy, int), self.rows.size
+        # The nodes stay where they are, so a change in the noise is one in their weights.
+        now = _noisy_rows(self.structure, self.point, noise, self.rows)
+        ratio = ((now.var + 1e-30) / (self.noisy.var + 1e-30))[noisy, None]
+        ahead, behind = (self.smooth[noisy, 1 + 4 * np.arange(len(noisy)) + node] for node in (0, 1))
+        steepness = xp.log(ahead / behind) / (2 * _SPACING)  # of log v, for each sd
+        third = (_FROM_THE_READING * noise.from_readings[noisy, None] * steepness)[:, None] * _THIRD_DERIVATIVE[:, None]
+        beyond = ratio * ratio * ((_FOURTH_ORDER - _SECOND_ORDER)[:, None] + third)
 
-def _weight(structure: Structure, normal: Array, rows: Rows) -> Array:
-    """The inverse variance, and less where x's noise nears x's spread: such a row adds mostly noise and stencil error."""
-    form = structure.form
-    blur = 1 + 2 * rows.var[np.array(form.noisy)].mean(0) if form.noisy else 1.0
-    exact_stencil = not form.curved and rows.limit is None
-    return 1 / (covariance_along(normal, normal, rows) * blur ** (1 if exact_stencil else 2))
+        def with_middle(around: Array, total: float) -> Array:
+            around = around.reshape(4 * len(noisy), size)
+            return xp.concatenate([total - around.sum(0, keepdims=True), around])
 
+        return with_middle(ratio * _SECOND_ORDER[:, None] + beyond, 1.0), with_middle(beyond, 0.0)
 
-def _inlier_chance(structure: Structure, point: Point, rows: Rows, gap: Array, normal: Array) -> list[Array]:
-    """`inlier_chance` at the measured x, for every node."""
-    xp, middle, nodes = namespace(gap), slice(rows.size), gap.shape[-1] // rows.size
-    (_, inlying), (share, outlying) = structure.form.scattered(point.named(structure)[0], rows, point.frame)
-    narrow, wide = (covariance_along(normal[..., middle], normal[..., middle], own) for own in (inlying, outlying))
-    found = inlier_chance(gap[:, middle] / xp.sqrt(narrow), wide / narrow, share, rows.limit)
-    return [xp.tile(own, nodes) for own in found]
+    def terms(self, noise: Noise) -> tuple[Array, Array]:
+        """Each equation's term under this noise, (2, e, q, M, N), and its derivative in F."""
+        xp, form, limit, gap = self.xp, self.structure.form, self.rows.limit, self.gap
+        free, now = free_noise(self.structure, limit is not None), _noisy_rows(self.structure, self.point, noise, self.rows)
+        variance = _axes(self.structure, now)[1][:, None]
+        if TREND in free:
+            scatter = noise.unit * noise.unknowns[SIGMA] * xp.square(self.point.frame.metric[-1])
+            variance = variance + scatter * xp.expm1(noise.unknowns[TREND] * self.y)
+        first, first_slope, second, second_slope = gap, 1.0, gap * gap - variance, 2 * gap
+        if limit is not None:
+            sd = xp.sqrt(xp.maximum(variance, 1e-4 * self._variance(now._replace(var=now.var[:, None]))))
+            found = censored_moments(gap / sd, limit)
+            first, second, second_slope = found.first * sd, found.second * sd * sd, found.second_slope * sd
+            first_slope = found.first_slope
+        if self.inlier:
+            # The chance of being no outlier is too sharp for a stencil, so its product is taken to first order.
+            (chance, change), measured = self.inlier, first[:, :1]
+            first, first_slope = chance * measured + change * (first - measured), change * first_slope
+            second, second_slope = change * second + (chance - change) * measured * measured, chance * second_slope
+        # Each unknown of the noise has an equation, which weighs a row by how much that unknown adds to its variance.
+        of_sigma = self.weights if form.scatter == "errors" else self.weights * self.weights
+        for_noise = xp.stack(xp.broadcast_arrays(*([self.weights, of_sigma, of_sigma * self.y][own] for own in free)), 1)
+        for_surface = self.weights[:, None] * self.design
+        terms, slopes = (
+            xp.concatenate([for_surface * of_surface, for_noise * of_noise], 1)
+            for of_surface, of_noise in ((first, second), (first_slope, second_slope))
+        )
+        return self.where_defined(terms), self.where_defined(slopes)
+
+    def where_defined(self, array: Array) -> Array:
+        """A weight of 0 outside the function's domain is a function of x like any other."""
+        if self.structure.form.defined_everywhere:
+            return array
+        return self.xp.where(self.xp.isfinite(self.gap + self.design.sum(0) + self.weights.sum(0)), array, 0.0)
 
 
 def equations_of(
@@ -180,25 +196,24 @@ def equations_of(
 ) -> tuple[Equations, None]:
     """A kernel, for rows in the user's units."""
     rows = full(point.frame.standardise(rows))
-    xp, (stencil, beyond) = namespace(rows.z), _stencils(structure, noise, bars, rows)
+    xp, nodes = namespace(rows.z), _Nodes(structure, point, noise, bars, rows)
+    (terms, slopes), (stencil, beyond), design = nodes.terms(noise), nodes.stencil(noise), nodes.where_defined(nodes.design)
 
-    def for_each_row(terms: Array, stencil: Array) -> Array:
-        return (terms.sum(-2).reshape(*terms.shape[:-2], -1, rows.size) * stencil).sum(-2)
+    def total(terms: Array, stencil: Array) -> Array:
+        return (terms * (stencil * rows.weight)).sum((2, 3, 4))
 
-    design, weights, scores, slopes = _terms(structure, point, noise, bars, rows)
-    each = for_each_row(scores, stencil)
-    value, counts = each @ rows.weight, (stencil * rows.weight).ravel()
-    columns = [-(slopes * counts).reshape(*slopes.shape[:2], -1) @ design.reshape(len(design), -1).T]
+    value, flat_design = total(terms, stencil), design.reshape(len(design), 1, -1)
+    weighted = (slopes * (stencil * rows.weight)).reshape(*slopes.shape[:2], 1, -1)
+    columns = [-xp.stack([cross_products(own, flat_design) for own in weighted])]
     for index, step in enumerate(_DIFFERENCE * np.eye(3)):
-        change = 0 * value
+        moved, change = noise._replace(unknowns=noise.unknowns + step), 0 * value
         if index in free_noise(structure, rows.limit is not None):
-            moved = _terms(structure, point, noise._replace(unknowns=noise.unknowns + step), bars, rows).scores
-            change = for_each_row(moved, stencil) @ rows.weight - value
+            change = total(nodes.terms(moved)[0], nodes.stencil(moved)[0]) - value
         columns.append(change[..., None] / _DIFFERENCE)
+    each = (terms * stencil).sum((2, 3))
     if structure.all_rows:
-        roots = xp.sqrt(weights[:, None, :, : rows.size]) * design[..., : rows.size]
-        leverage = xp.stack([leverage_of(own, rows.weight, 0.0)[1] for own in roots])
+        roots = nodes.where_defined(xp.sqrt(nodes.weights[:, None]) * design)[..., 0, :]
+        leverage = xp.stack([Projection(own, rows.weight).leverage() for own in roots])
         each = each / (1 - xp.minimum(leverage, MOST_LEVERAGE))[:, None]
-    covariance = gram(each.reshape(-1, rows.size), rows.weight)
-    last_term = for_each_row(scores, beyond) @ rows.weight
-    return Equations(value, xp.concatenate(columns, -1), covariance, last_term), None
+    covariance = gram(each.reshape(-1, 1, rows.size), rows.weight)
+    return Equations(value, xp.concatenate(columns, -1), covariance, total(terms, beyond)), None

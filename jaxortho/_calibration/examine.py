@@ -1,111 +1,102 @@
 """Reading the rows after a fit: a sample of them for patterns, and all of them for the sandwich."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxortho._arrays import Array, take, to_host
+from jaxortho._arrays import Array, namespace, put, take, to_host
 from jaxortho._calibration.patterns import Patterns, patterns_of
-from jaxortho._calibration.residuals import Point, Structure, residuals_of
-from jaxortho._calibration.sandwich import Sums, gram, leverage_of, sums_of
-from jaxortho._calibration.suspects import Suspects, most_suspect, suspects_in
-from jaxortho._engine import Kernel
-from jaxortho._problem import Posed
-from jaxortho._rows import Rows, padded
-from jaxortho._table import Table
+from jaxortho._calibration.residuals import Point, Residuals, Structure, residuals_of
+from jaxortho._calibration.sandwich import Sums, sums_of
+from jaxortho._calibration.source import Source
+from jaxortho._calibration.suspects import Suspects, deserve_a_look, most_suspect, suspects_in
+from jaxortho._calibration.thresholds import MOST_LEVERAGE
+from jaxortho._calibration.weighted import Projection, gram
+from jaxortho._engine import loops
+from jaxortho._linalg import UNROLLED
+from jaxortho._rows import Rows
 
-# Up to here, NumPy reads a line's rows in less time than a kernel takes to compile.
-_MOST_ROWS_IN_NUMPY = 2**19
-
-
-@dataclass(frozen=True)
-class Source:
-    """Some data sets' rows, in the user's units."""
-
-    structure: Structure
-    table: Table
-    sample: Rows  # all rows, or a few thousand that stand for them
-    rows: Array  # how many there are
-
-    @staticmethod
-    def of(posed: Posed) -> "Source":
-        density, sample, rows = posed.problem.density, posed.survey.sample, posed.survey.rows
-        sigma = [slot for slot in density.space.slots if slot.name == "sigma" and density.form.has_surface]
-        free_sigma = any("fixed" not in slot.kinds for slot in sigma)
-        structure = Structure(density.form, density.shapes, free_sigma, bool((rows <= sample.size).all()))
-        return Source(structure, posed.table, sample, rows)
-
-    def take(self, members: Array) -> "Source":
-        sample, rows = take((self.sample, self.rows), members)
-        return replace(self, table=self.table.take(members), sample=sample, rows=rows)
-
-    def on_sample(self, kernel: Kernel, *arguments: Any, width: int = 1) -> tuple[Rows, Any, Any]:
-        """As `scan`, for the sample in one piece."""
-        if self._in_numpy(self.sample.size):
-            return self._call(kernel, arguments, self.sample)
-        engine = self.table.engine.for_work(len(self.rows) * self.sample.size)
-        return self.sample, *engine.map(kernel, self.structure, (*arguments, self.sample), self.sample.size * width)
-
-    def scan(self, kernel: Kernel, *arguments: Any, width: int = 1) -> Iterator[tuple[Rows, Any, Any]]:
-        """As `Table.scan`."""
-        if self.structure.all_rows:
-            return iter([self.on_sample(kernel, *arguments, width=width)])
-        if not self._in_numpy(self.rows.max() * width):
-            return self.table.scan(kernel, self.structure, *arguments, width=width * self.structure.form.width)
-        return self.table.engine.each(lambda rows: self._call(kernel, arguments, rows), self.table.read())
-
-    def total(self, kernel: Kernel, *arguments: Any, width: int = 1) -> Any:
-        totals = (own for _, own, _ in self.scan(kernel, *arguments, width=width))
-        return next(totals) if self.structure.all_rows else self.table.add(totals)
-
-    def _in_numpy(self, work: int) -> bool:
-        engine = self.table.engine
-        alone = not (engine.batch or engine.accelerated)
-        return alone and self.structure.form.in_numpy and work <= _MOST_ROWS_IN_NUMPY
-
-    def _call(self, kernel: Kernel, arguments: tuple[Any, ...], rows: Rows) -> tuple[Rows, Any, Any]:
-        rows = padded(to_host(rows), rows.size) if rows.weight.shape[-1] == 1 else rows
-        found = kernel(self.structure, *jax.tree.map(lambda array: np.asarray(array[0]), (*arguments, rows)))
-        return rows, *jax.tree.map(lambda array: np.asarray(array)[None], found)
+_ROWS_IN_CACHE = 2**14
 
 
 class Examined(NamedTuple):
     patterns: Patterns
     sums: Sums
-    suspects: Suspects | None
-
-
-def _of_sample(structure: Structure, point: Point, prior: Array, share: Array, rows: Rows) -> tuple[Any, Array]:
-    """`share` of all rows are in the sample, and its weights are scaled up to stand for them."""
-    rows = point.frame.standardise(rows._replace(weight=rows.weight * share))
-    found = residuals_of(structure, point, rows)
-    solved, leverage = leverage_of(found.design, found.weight * found.information, prior * share)
-    sums, each = sums_of(structure, point, rows, found, leverage)
-    return (patterns_of(structure.form, rows, found, solved, leverage), sums), each
-
-
-def _of_block(structure: Structure, point: Point, scale: Array, rows: Rows) -> tuple[Sums, Array]:
-    """The coordinates are white, so among many rows inv(G) is near enough to `scale` times the identity."""
-    rows = point.frame.standardise(rows)
-    found = residuals_of(structure, point, rows)
-    return sums_of(structure, point, rows, found, scale * (found.design * found.design).sum((0, 1)))
+    suspects: Suspects | None  # blank for the data sets that have none
 
 
 def examine(source: Source, point: Point, prior: Array) -> Examined:
     """`prior` is its precision in the surface's coordinates."""
+    # The sample's weights stand for all rows. Its evidence is only that of its own.
     share = np.minimum(source.sample.size / source.rows, 1.0)
-    rows, (patterns, sums), each = source.on_sample(_of_sample, point, prior, share)
+    sample = source.sample._replace(weight=source.sample.weight * share[:, None])
+    patterns, sums, leverage = _review_sample(source, point, prior * share[:, None, None], sample)
     if source.structure.all_rows:
-        return Examined(patterns, sums, suspects_in(rows, each))
+        return Examined(patterns, sums, _suspects(source, point, sample, sums, leverage))
     scale = prior.shape[-1] / np.trace(sums.bread / share[:, None, None] + prior, axis1=1, axis2=2)
     totals, suspects = [], None
-    for rows, sums, each in source.scan(_of_block, point, scale):
+    for rows, sums, leverage in source.scan(_sums_of_block, point, scale, 1.0 * source.rows, width=2):
         totals.append(sums)
-        suspects = most_suspect([suspects, suspects_in(rows, each)])
+        suspects = most_suspect([suspects, _suspects(source, point, rows, sums, leverage)])
     return Examined(patterns, source.table.add(totals), most_suspect(source.table.from_all_hosts(suspects)))
+
+
+def _residuals(structure: Structure, point: Point, rows: Rows) -> tuple[None, Residuals]:
+    return None, residuals_of(structure, point, rows)
+
+
+def _residuals_on_host(source: Source, point: Point, rows: Rows) -> Residuals:
+    """With the axis of data sets just before that of the rows."""
+    found = source.on_block(rows, _residuals, point)[2]
+    return Residuals(*(own if own is None else own.transpose(*range(1, own.ndim - 1), 0, -1) for own in found))
+
+
+def _review(structure: Structure, found: Residuals, prior: Array) -> tuple[Patterns, Sums, Array]:
+    """Of rows that are all in view. Also their leverage."""
+    regression = Projection(found.design, found.weight * found.information, prior)
+    leverage = namespace(prior).minimum(regression.leverage() * found.information, MOST_LEVERAGE)
+    suspects = deserve_a_look(found, leverage, found.weight.sum(-1))
+    sums = sums_of(found, leverage, regression.bread, suspects, structure.all_rows)
+    return patterns_of(structure.form, found, regression, leverage), sums, leverage
+
+
+def _review_rows(structure: Structure, point: Point, prior: Array, rows: Rows) -> tuple[Any, Array]:
+    *totals, leverage = _review(structure, residuals_of(structure, point, rows), prior)
+    return totals, leverage
+
+
+def _review_sample(source: Source, point: Point, prior: Array, sample: Rows) -> tuple[Patterns, Sums, Array]:
+    """On a CPU only the residuals are compiled. The rest would take seconds to, and runs no slower in NumPy."""
+    count = len(prior)
+    if source.table.engine.for_work(count * sample.size).accelerated:
+        _, (patterns, sums), leverage = source.on_block(sample, _review_rows, point, prior)
+        return patterns, sums, leverage
+    found, step, parts = _residuals_on_host(source, point, sample), max(_ROWS_IN_CACHE // sample.size, 1), []
+    for start in range(0, count, step):
+        part = Residuals(*(own if own is None else own[..., start : start + step, :] for own in found))
+        patterns, *others = _review(source.structure, part, prior[start : start + step])
+        parts.append((jax.tree.map(lambda array: array.transpose(-1, *range(array.ndim - 1)), patterns), *others))
+    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
+
+
+@partial(loops, where=lambda structure: structure.form.elementary and structure.form.p < UNROLLED and structure.form.in_numpy)
+def _sums_of_block(structure: Structure, point: Point, scale: Array, count: Array, rows: Rows) -> tuple[Sums, Array]:
+    """The coordinates are white, so among many rows inv(G) is near enough to `scale` times the identity."""
+    found = residuals_of(structure, point, rows)
+    leverage = scale * (found.design * found.design).sum((0, 1)) * found.information
+    leverage, bread = namespace(leverage).minimum(leverage, MOST_LEVERAGE), gram(found.design, found.weight * found.information)
+    return sums_of(found, leverage, bread, deserve_a_look(found, leverage, count), False), leverage
+
+
+def _suspects(source: Source, point: Point, rows: Rows, sums: Sums, leverage: Array) -> Suspects | None:
+    if not len(members := np.flatnonzero(sums.suspects > 0)):
+        return None
+    point, rows, leverage = take((point, rows, leverage), members)
+    found = _residuals_on_host(source, point, rows)
+    own = suspects_in(found, np.asarray(leverage), to_host(rows.z).swapaxes(0, 1))
+    return put(None, members, own, len(sums.suspects))  # type: ignore[no-any-return]
 
 
 def scores_of_any_likelihood(structure: Structure, point: Point, rows: Rows) -> tuple[Array, None]:
@@ -115,4 +106,4 @@ def scores_of_any_likelihood(structure: Structure, point: Point, rows: Rows) -> 
     def along(direction: Any) -> Array:
         return jax.jvp(lambda at: structure.form.log_likelihood(at, rows, point.frame), (values,), (direction,))[1]
 
-    return gram(jax.vmap(along)(directions), rows.weight), None
+    return gram(jax.vmap(along)(directions)[:, None], rows.weight), None

@@ -1,7 +1,7 @@
 """Patterns in the residuals that the model does not allow, measured on a few thousand rows at most.
 
 If the model holds, a residual e is independent of the row's nearest point and of its error bars. So each pattern is a
-correlation that should be 0. Axes: f features of the nearest point, c columns, N rows.
+correlation that should be 0. Axes: f features of the nearest point and c columns, then any data sets, then N rows.
 """
 
 from typing import NamedTuple
@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxortho._arrays import Array, namespace
-from jaxortho._calibration.residuals import Residuals, standard_scores
+from jaxortho._calibration.residuals import Residuals
 from jaxortho._calibration.thresholds import MOST_LEVERAGE
+from jaxortho._calibration.weighted import TINY, Bag, Projection
 from jaxortho._form import Form
-from jaxortho._rows import Rows
 
 _MOST_PREDICTORS = 8  # that are tried one by one; the fitted y stands for the others
 
@@ -32,9 +32,9 @@ class Patterns(NamedTuple):
     uneven_at_limits: Pattern | None  # (f,): as `uneven`, with the rows near the limits too. It is only a hint
     edges: Array  # (2,): rows that crowd against the least and the greatest y
     spread_of_outliers: Array  # the variance of x, over that of the inliers
-    bars_follow: Pattern | None  # (c, 2 f): each bar's correlation with the features, and with their distance from the middle
-    bars_hold_noise: Pattern | None  # (c,): how far a bar follows its reading, and not its true value
-    bars_differ: Pattern | None  # the correlation with |e| of what the values leave of the bars
+    bars_follow: Pattern | None = None  # (c, 2 f): a bar's correlation with each feature, then with its size
+    bars_hold_noise: Pattern | None = None  # (c,): how far a bar follows its reading, and not its true value
+    bars_differ: Pattern | None = None  # the correlation with |e| of what the values leave of the bars
 
 
 def feature_columns(form: Form) -> list[int]:
@@ -42,128 +42,141 @@ def feature_columns(form: Form) -> list[int]:
     return predictors + [form.p] * bool(form.q and form.p > 1)
 
 
-def patterns_of(form: Form, rows: Rows, found: Residuals, solved: Array, leverage: Array) -> Patterns:
-    """`solved` and `leverage` are from `leverage_of`. Of several responses, the first is looked at for a bend."""
-    xp = namespace(rows.z)
-    weight = found.weight * (found.information > 0.5 if form.outliers else 1.0) * _clear_of_limits(form, rows, found)
-    count = weight.sum()
-    share = weight / (count + 1e-300)
-    features = standard_scores(found.place[np.array(feature_columns(form))], share)
-    both = xp.concatenate([features, standard_scores(features * features, share)])
-    size = xp.sqrt((found.pull * found.pull).mean(0) / (1 - xp.minimum(leverage, MOST_LEVERAGE)))
-    size_scores = standard_scores(size, share)
-    uneven = both @ (share * size_scores)
-    relative = (size_scores * size) @ share / (size @ share + 1e-300)
+class _Places(NamedTuple):
+    """The rows' nearest points, (c, N), about their mean."""
+
+    away: Array
+    spread: Array
+    chosen: Array  # the columns that are features
+    features: Array  # (f, N), with mean 0 and variance 1
+
+
+def patterns_of(form: Form, found: Residuals, regression: Projection, leverage: Array) -> Patterns:
+    """`regression` is on the design. Of several responses, the first is looked at for a bend."""
+    xp, weight = namespace(found.pull), found.weight
+    if form.outliers:
+        weight = weight * (found.information > 0.5)
+    if found.limit is not None:
+        weight = weight * _clear_of_limits(found)
+    bag, chosen = Bag(weight), np.array(feature_columns(form))
+    if weight is not found.weight:
+        regression = Projection(found.design, weight)
+    away = bag.centred(found.place)
+    spread = xp.sqrt(bag.mean(away * away) + 1e-18)[..., None]
+    places = _Places(away, spread, chosen, away[chosen] / spread[chosen])
+
+    squares = (found.pull * found.pull).mean(0)
+    size = xp.sqrt(squares / (1 - leverage))
+    size_scores = bag.scores(size)
+    uneven = bag.mean(xp.concatenate([places.features, bag.scores(xp.square(places.features))]) * size_scores)
     noisy = np.array(form.noisy or (0,))
     return Patterns(
-        count,
-        (found.pull * found.pull).mean(0) @ share,
-        Pattern(uneven * relative, uneven * xp.sqrt(count)),
-        _bend(form, found, solved[:, 0], leverage, weight),
-        None if rows.limit is None else _uneven_at_limits(form, found),
-        _edges(rows, found, weight) if form.q == 1 and rows.limit is None else xp.zeros(2),
-        (1 / _variance(rows.z[noisy], share)).max() if form.outliers else xp.ones(()),
-        *(_bars(form, rows, found, size_scores, weight) if rows.var.shape[-1] > 1 else [None] * 3),
+        bag.count,
+        bag.mean(squares),
+        Pattern(uneven * bag.mean(size_scores * size) / (bag.mean(size) + TINY), uneven * xp.sqrt(bag.count)),
+        _bend(form, found, places, bag, regression, leverage),
+        None if found.limit is None else _uneven_at_limits(found, chosen),
+        _edges(found, bag) if form.q == 1 and found.limit is None else xp.stack([0 * bag.count] * 2),
+        (1 / bag.variance(found.z[noisy])).max(0) if form.outliers else 1 + 0 * bag.count,
+        *(_bars(found, places, bag, size_scores) if found.bars.shape[-1] > 1 else ()),
     )
 
 
-def _variance(values: Array, share: Array) -> Array:
-    centred = values - (values @ share)[..., None]
-    return (centred * centred) @ share + 1e-20
-
-
-def _clear_of_limits(form: Form, rows: Rows, found: Residuals) -> Array:
+def _clear_of_limits(found: Residuals) -> Array:
     """Rows so far from the limits that they would have been measured whatever their noise."""
-    if rows.limit is None:
-        return 1.0
-    xp, clear = namespace(rows.z), rows.limit == 0
-    noise = xp.sqrt((found.scattered.var[-1] * found.weight).sum() / found.weight.sum())
+    xp, clear = namespace(found.pull), found.limit == 0
+    noise = xp.sqrt(Bag(found.weight).mean(found.noise[-1]))
     for side in (-1, 1):
-        own = found.weight * (rows.limit == side)
-        share = own / (own.sum() + 1e-300)
-        reach = -side * (rows.z[-1] @ share) + 1.5 * xp.sqrt(_variance(rows.z[-1], share))
-        clear &= (own.sum() == 0) | (-side * found.place[-1] > reach + 1.5 * noise)
+        limits = Bag(found.weight * (found.limit == side))
+        reach = -side * limits.mean(found.z[-1]) + 1.5 * (xp.sqrt(limits.variance(found.z[-1])) + noise)
+        clear &= (limits.count == 0)[..., None] | (-side * found.place[-1] > reach[..., None])
     return clear
 
 
-def _regression(values: Array, shapes: Array, weight: Array, leverage: Array = 0.0) -> Pattern:
-    """Slopes through the origin. The error is the larger of the classical one and the jackknife's."""
-    xp = namespace(shapes)
-    squares = shapes * shapes
-    length = squares @ weight + 1e-30
-    slope = (shapes * values) @ weight / length
-    leverage = xp.minimum(leverage + squares / length[:, None], MOST_LEVERAGE)
-    left = xp.square((values - slope[:, None] * shapes) / (1 - leverage))
-    variance = xp.maximum(left @ weight / (weight.sum() + 1e-300), (left * squares) @ weight / length) / length
-    return Pattern(slope, slope / xp.sqrt(variance + 1e-300))
+def _slopes(values: Array, shapes: Array, bag: Bag, leverage: Array = 0.0) -> tuple[Pattern, Array]:
+    """Through the origin, with the shapes' sums of squares. The error is the larger of the classical and the jackknife's."""
+    xp, squares = namespace(shapes), shapes * shapes
+    length = bag.total(squares) + 1e-30
+    slope = bag.total(shapes * values) / length
+    leverage = xp.minimum(leverage + squares / length[..., None], MOST_LEVERAGE)
+    left = xp.square((values - slope[..., None] * shapes) / (1 - leverage))
+    variance = xp.maximum(bag.mean(left), bag.total(left * squares) / length) / length
+    return Pattern(slope, slope / xp.sqrt(variance + TINY)), length
 
 
-def _bend(form: Form, found: Residuals, solved: Array, leverage: Array, weight: Array) -> Pattern:
+def _bend(form: Form, found: Residuals, places: _Places, bag: Bag, regression: Projection, leverage: Array) -> Pattern:
     """The regression of e on each shape, less what the surface's own parameters can do of it."""
-    xp, e, design = namespace(weight), found.pull[0], found.design[:, 0]
-    columns, share = np.array(feature_columns(form)), weight / (weight.sum() + 1e-300)
-    sd, spread = xp.sqrt(found.variance[0] + 1e-300), xp.sqrt(_variance(found.place[columns], share))[:, None]
-    features, powers = standard_scores(found.place[columns], share), (2, 3) if form.curved else (2,)
-    shapes = xp.concatenate([features**power for power in powers]) / sd
-    # Where the scatter is not the model's, the nearest point moves with e, which looks like a bend. By Stein's identity:
-    lean = (found.normal[0] * found.scattered.var)[columns] / (spread * sd * sd)
-    seeming = xp.concatenate([power * features ** (power - 1) * lean for power in powers]) * (1 - e * e)
-    whole = (shapes * shapes) @ weight
-    if found.scattered.limit is not None:  # only some rows count, so `solved` is not theirs
-        solved = xp.linalg.inv((design * weight) @ design.T + 1e-9 * xp.eye(len(design))) @ design
-    shapes = shapes - ((shapes * weight) @ design.T) @ solved
-    length = (shapes * shapes) @ weight
-    slope, z = _regression(e, shapes * (length > 1e-9 * whole)[:, None], weight, leverage)
-    real = 1 - (seeming @ weight) / xp.where(slope == 0, 1.0, slope * length)
-    slope, z = slope * xp.clip(real, 0.0, 1.0), z * xp.clip(real, 0.0, 1.0)
-    explained = slope * slope * length
-    return Pattern(xp.sqrt(explained / (abs((e * e) @ weight - explained) + 1e-300)), z)
+    xp, e, features = namespace(leverage), found.pull[0], places.features
+    precision = 1 / (found.variance[0] + TINY)
+    shapes, slopes = features * features, 2 * features
+    if form.curved:
+        shapes, slopes = xp.concatenate([shapes, shapes * features]), xp.concatenate([slopes, 3 * shapes])
+    shapes = shapes * xp.sqrt(precision)
+    whole, shapes = bag.total(shapes * shapes), regression.remainder(shapes)
+    (slope, z), length = _slopes(e, shapes, bag, leverage)
+    # Where the scatter is not the model's, the nearest point moves with e, which by Stein's identity seems a bend.
+    lean = (found.normal[0] * found.noise / places.spread)[places.chosen]
+    seeming = bag.total(slopes * xp.concatenate([lean] * (1 + form.curved)) * (precision * (1 - e * e)))
+    real = xp.clip(1 - seeming / xp.where(slope == 0, 1.0, slope * length), 0.0, 1.0) * (length > 1e-9 * whole)
+    explained = xp.square(real * slope) * length
+    return Pattern(xp.sqrt(explained / (abs(bag.total(e * e) - explained) + TINY)), real * z)
 
 
-def _uneven_at_limits(form: Form, found: Residuals) -> Pattern:
+def _uneven_at_limits(found: Residuals, chosen: Array) -> Pattern:
     """From the mean of e**2 - 1 given what was observed. That takes the measured x for the true one."""
-    xp, worth = namespace(found.pull), found.weight * found.information
-    features = standard_scores(found.place[np.array(feature_columns(form))], worth / (worth.sum() + 1e-300))
-    terms = features * (found.pull[0] * found.pull[0] - found.information)
-    total = terms @ found.weight
-    return Pattern(0.5 * total / (worth.sum() + 1e-300), total / xp.sqrt((terms * terms) @ found.weight + 1e-300))
+    xp, bag, worth = namespace(found.pull), Bag(found.weight), Bag(found.weight * found.information)
+    terms = worth.scores(found.place[chosen]) * (found.pull[0] * found.pull[0] - found.information)
+    total = bag.total(terms)
+    return Pattern(0.5 * total / (worth.count + TINY), total / xp.sqrt(bag.total(terms * terms) + TINY))
 
 
-def _edges(rows: Rows, found: Residuals, weight: Array) -> Array:
-    xp, y, e = namespace(rows.z), rows.z[-1], found.pull[0]
-    depth = xp.stack([y - y.min(), y.max() - y]) / xp.sqrt(found.scattered.var[-1] + 1e-300)
-    # The noise may be smaller at this end than the model has it.
-    near = weight * (depth < 1)
-    near = near / (near.sum(1, keepdims=True) + 1e-300)
-    local = xp.sqrt(xp.clip(near @ (e * e) - xp.square(near @ e), 0.0, 1.0))
-    return (depth < 0.25 * local[:, None]) @ weight
+def _edges(found: Residuals, bag: Bag) -> Array:
+    xp, y, e = namespace(found.pull), found.z[-1], found.pull[0]
+    depth = xp.stack([y - y.min(-1, keepdims=True), y.max(-1, keepdims=True) - y]) / xp.sqrt(found.noise[-1] + TINY)
+    near = Bag(bag.weight * (depth < 1))  # the noise may be smaller at this end than the model has it
+    local = xp.sqrt(xp.clip(near.mean(e * e) - xp.square(near.mean(e)), 0.0, 1.0))
+    return bag.total(1.0 * (depth < 0.25 * local[..., None]))
 
 
-def _bars(form: Form, rows: Rows, found: Residuals, size: Array, weight: Array) -> tuple[Pattern, Pattern, Pattern]:
+def _bars(found: Residuals, places: _Places, bag: Bag, size: Array) -> tuple[Pattern, Pattern, Pattern]:
     """`size` has the scores of |e|."""
-    xp, count = namespace(rows.z), weight.sum()
-    share, normal, scattered = weight / (count + 1e-300), found.normal[0], found.scattered.var
-    logs = xp.log(rows.var + 1e-3 * (rows.var @ share)[:, None] + 1e-300)
-    middle, spread = (found.place @ share)[:, None], _variance(found.place, share)[:, None]
+    xp, (away, spread, chosen, features) = namespace(size), places
+    logs = bag.centred(xp.log(found.bars + 1e-3 * bag.mean(found.bars)[..., None] + TINY))
+    squared_normal = xp.square(found.normal[0])
+    parts = squared_normal * found.noise
+    whole = parts.sum(0) + TINY
 
     # A larger error throws a row's nearest point further out, which is no news of its true value.
-    parts = normal * normal * scattered
-    doubt = scattered * (1 - parts / (parts.sum(0) + 1e-300))
-    reach = xp.maximum(spread - (doubt @ share)[:, None], 0.05 * spread) + doubt
-    chosen, away = np.array(feature_columns(form)), found.place - middle
-    features = standard_scores(xp.concatenate([away[chosen], (abs(away) / xp.sqrt(reach))[chosen]]), share)
-    follow = (standard_scores(logs, share) * share) @ features.T
+    doubt = (found.noise * (1 - parts / whole))[chosen] / xp.square(spread[chosen])
+    reach = xp.maximum(1 - bag.mean(doubt), 0.05)[..., None] + doubt
+    features = xp.concatenate([features, bag.scores(abs(features) / xp.sqrt(reach))])
+    follow = bag.mean(logs[:, None] * features) / xp.sqrt(bag.mean(logs * logs) + 1e-18)[:, None]
 
-    # A cubic in the column's own value, tamed for long tails, gives each bar at the nearest point and either side.
-    noise = rows.z - found.place
-    tamed = xp.arcsinh(xp.stack([away, away + noise, away - noise]) / xp.sqrt(spread))
-    at_place, at_reading, opposite = xp.stack([xp.ones_like(tamed), tamed, tamed * tamed, tamed * tamed * tamed], 2)
-    weighted = at_place * share
-    cubic = xp.linalg.solve(weighted @ at_place.mT + 1e-9 * xp.eye(4), weighted @ logs[..., None])
-    left, from_noise = logs - (at_place * cubic).sum(1), ((at_reading - opposite) * cubic).sum(1) / 2
-    left = left * ((left * left) @ share > 1e-12)[:, None]
+    # A cubic in the column's own value, tamed for long tails, gives each bar at the nearest point, and its slope.
+    scaled = away / spread
+    taming = 1 / xp.sqrt(1 + scaled * scaled)
+    tamed = xp.log(abs(scaled) + 1 / taming) * xp.sign(scaled)  # arcsinh, whose derivative is `taming`
+    left, slope = _cubic(logs, bag.centred(tamed), bag)
+    left = left * (bag.mean(left * left) > 1e-12)[..., None]
+    hold_noise, _ = _slopes(left, slope * taming * (found.z - found.place) / spread, bag)
 
-    smoothed = (parts + normal * normal * rows.var * xp.expm1(-left)).sum(0)
-    differ = standard_scores(xp.log((parts.sum(0) + 1e-300) / (smoothed + 1e-300)), share) @ (share * size)
-    fisher = xp.arctanh(xp.clip(differ, -0.99, 0.99)) * xp.sqrt(xp.maximum(count - 7, 0))
-    return Pattern(follow, follow * xp.sqrt(count)), _regression(left, from_noise, weight), Pattern(differ, fisher)
+    smoothed = whole + (squared_normal * found.bars * (xp.exp(-left) - 1)).sum(0)
+    differ = bag.mean(bag.scores(xp.log(whole / (abs(smoothed) + TINY))) * size)
+    fisher = xp.arctanh(xp.clip(differ, -0.99, 0.99)) * xp.sqrt(xp.maximum(bag.count - 7, 0))
+    return Pattern(follow, follow * xp.sqrt(bag.count)), hold_noise, Pattern(differ, fisher)
+
+
+def _cubic(values: Array, along: Array, bag: Bag) -> tuple[Array, Array]:
+    """What the best cubic leaves of centred `values`, and its slope. It is built from orthogonal polynomials."""
+    before, before_slope, before_size = 1.0, 0.0, 1.0
+    term, term_slope, slope = along, 1.0, 0.0
+    for degree in (1, 2, 3):
+        squares = term * term
+        size = bag.mean(squares)[..., None] + 1e-12
+        coefficient = bag.mean(values * term)[..., None] / size
+        values, slope = values - coefficient * term, slope + coefficient * term_slope
+        if degree < 3:  # the three-term recurrence
+            centred, ratio = along - bag.mean(along * squares)[..., None] / size, size / before_size
+            onward = centred * term - ratio * before, term + centred * term_slope - ratio * before_slope
+            (before, before_slope, before_size), (term, term_slope) = (term, term_slope, size), onward
+    return values, slope

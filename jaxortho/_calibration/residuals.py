@@ -52,7 +52,11 @@ class Residuals(NamedTuple):
     place: Array  # (c, N): the nearest point
     normal: Array  # (q, c, N)
     variance: Array  # (q, N): sd**2
-    scattered: Rows  # the rows, with T for their errors
+    scatter_share: Array  # (q, N): the part of that which sigma makes; 0 where sigma is to stay as the model has it
+    noise: Array  # (c, N): T's diagonal
+    bars: Array  # (c, N): the same without the scatter
+    z: Array
+    limit: Array
     weight: Array  # (N,): the counts, and 0 where the surface is not defined
 
 
@@ -62,12 +66,6 @@ def covariance_along(first: Array, second: Array, rows: Rows) -> Array:
     for (i, j), entry in rows.cross.items():
         total = total + (first[..., i, :] * second[..., j, :] + first[..., j, :] * second[..., i, :]) * entry
     return total
-
-
-def standard_scores(values: Array, share: Array) -> Array:
-    """With mean 0 and variance 1 over rows that have these shares. A constant stays near 0."""
-    centred = values - (values @ share)[..., None]
-    return centred * (((centred * centred) @ share + 1e-18) ** -0.5)[..., None]
 
 
 class Moments(NamedTuple):
@@ -105,25 +103,28 @@ def inlier_chance(e: Array, widening: Array, share: Array, limit: Array) -> tupl
 
 
 def residuals_of(structure: Structure, point: Point, rows: Rows) -> Residuals:
-    """`rows` are standardised."""
+    """Of rows in the user's units."""
     form, frame, xp = structure.form, point.frame, namespace(rows.z)
-    values, directions = point.named(structure)
+    (values, directions), rows = point.named(structure), frame.standardise(rows)
     (_, scattered), *wider = form.scattered(values, rows, frame)
     shift = form.foot(values, scattered, frame).shift
     place = rows.z + shift
     gap, normal = form.equation(values, place, frame)
     gap = gap - (normal * shift).sum(1)
-    cov = covariance_along(normal[:, None], normal, scattered)
-    factor, variance = Factor(cov), covariance_along(normal, normal, scattered)
+    variance = covariance_along(normal, normal, scattered)
+    precision = 1 / xp.sqrt(variance)
 
     def white(design: Array) -> Array:
+        if len(gap) == 1:
+            return design * precision
+        factor = Factor(covariance_along(normal[:, None], normal, scattered))  # x's noise joins the responses
         return xp.stack(factor.whiten(list(design.swapaxes(0, 1))), 1)
 
     pull, design = white(gap[None])[0], white(form.design(values, directions, place, frame))
     tilt, information = None, xp.ones(rows.size)
     if structure.free_sigma and form.scatter == "vertical" and form.noisy and form.q == 1:
         # With sigma free, the slope's score has g at the measured x: that is g + tilt * e, less its mean.
-        one_sd_away = place + normal[0] * scattered.var / xp.sqrt(variance)
+        one_sd_away = place + normal[0] * scattered.var * precision
         tilt = white(form.design(values, directions, one_sd_away, frame)) - design
     e = pull
     if rows.limit is not None:
@@ -132,7 +133,12 @@ def residuals_of(structure: Structure, point: Point, rows: Rows) -> Residuals:
     for share, outlying in wider:
         chance, _ = inlier_chance(e, covariance_along(normal, normal, outlying) / variance, share, rows.limit)
         pull, information, tilt = pull * chance, information * chance, None
-    found = Residuals(pull, information, design, tilt, place, normal, variance, scattered, rows.weight)
+    scatter_share = xp.zeros_like(variance)
+    if not wider and rows.limit is None:
+        doubled = form.scattered(values | {"sigma": values["sigma"] * 2**0.5}, rows, frame)[0][1]
+        scatter_share = covariance_along(normal, normal, doubled) / variance - 1
+    of_rows = scattered.var, rows.var, rows.z, rows.limit, rows.weight
+    found = Residuals(pull, information, design, tilt, place, normal, variance, scatter_share, *of_rows)
     return found if form.defined_everywhere else _where_defined(found)
 
 

@@ -16,9 +16,9 @@ import numpy as np
 import scipy.special
 
 from jaxortho._arrays import Array, matrix_function, namespace
-from jaxortho._calibration.residuals import Point, Residuals, Structure, covariance_along, standard_scores
-from jaxortho._calibration.thresholds import LEAST_FREEDOM, MOST_LEVERAGE, TREND_ROWS, TREND_SHARE
-from jaxortho._rows import Rows
+from jaxortho._calibration.residuals import Residuals
+from jaxortho._calibration.thresholds import LEAST_FREEDOM, TREND_ROWS, TREND_SHARE
+from jaxortho._calibration.weighted import TINY, Bag, gram
 
 
 class Sums(NamedTuple):
@@ -34,74 +34,48 @@ class Sums(NamedTuple):
     information: Array  # how many whole responses the rows are worth
     sigma_expected: Array  # as `expected` and `observed`, for the score of sigma**2
     sigma_observed: Array
+    suspects: Array  # how many rows deserve a closer look
 
 
-def gram(vectors: Array, weight: Array) -> Array:
-    """sum of weight * v v', for vectors of shape (k, ..., N)."""
-    return (vectors * weight).reshape(len(vectors), -1) @ vectors.reshape(len(vectors), -1).T
-
-
-def leverage_of(design: Array, weight: Array, prior: Array) -> tuple[Array, Array]:
-    """inv(G + prior) g, and the leverage of one count of each row."""
-    xp, size = namespace(design), len(design)
-    inverse = xp.linalg.inv(gram(design, weight) + prior + 1e-9 * xp.eye(size))
-    solved = (inverse @ design.reshape(size, -1)).reshape(design.shape)
-    return solved, (solved * design).sum((0, 1))
-
-
-def sums_of(structure: Structure, point: Point, rows: Rows, found: Residuals, leverage: Array) -> tuple[Sums, Array]:
-    """Also, for each row: how far to suspect that it decides the answer, its information, pull, design and score."""
-    xp, weight, pull = namespace(rows.z), found.weight, found.pull
-    leverage = xp.minimum(leverage * found.information, MOST_LEVERAGE)
-    excess = pull * pull - 1
-    expected = bread = gram(found.design, weight * found.information)
-    scores = found.design * pull
+def scores_of(found: Residuals, leverage: Array) -> Array:
+    """(k, N): s / (1 - h)."""
+    scores = found.design * found.pull
     if found.tilt is not None:
-        scores, expected = scores + found.tilt * excess, bread + 2 * gram(found.tilt, weight)
-    scores = scores.sum(1) / (1 - leverage)
-    for_sigma = weight * xp.square(_scatter_share(structure, point, rows, found))
-    sums = Sums(
+        scores = scores + found.tilt * (found.pull * found.pull - 1)
+    return scores.sum(1) / (1 - leverage)
+
+
+def sums_of(found: Residuals, leverage: Array, bread: Array, suspects: Array, all_rows: bool) -> Sums:
+    xp, bag, pull = namespace(leverage), Bag(found.weight), found.pull
+    scores, for_sigma = scores_of(found, leverage), xp.square(found.scatter_share)
+    return Sums(
         bread,
-        expected,
-        gram(scores, weight),
-        gram(found.design, weight * _unseen(found, leverage)) if structure.all_rows else 0 * bread,
-        xp.square((scores * scores).sum(0)) @ weight,
-        (found.design * pull).sum(1) @ weight,
-        (weight * pull * pull).sum(),
-        (weight * found.information).sum() * len(pull),
-        2 * for_sigma.sum(),
-        (for_sigma * excess * excess).sum(),
+        bread if found.tilt is None else bread + 2 * gram(found.tilt, bag.weight),
+        gram(scores[:, None], bag.weight),
+        gram(found.design, bag.weight * _unseen(found, leverage, bag)) if all_rows else 0 * bread,
+        bag.total(xp.square((scores * scores).sum(0))),
+        bag.total((found.design * pull).sum(1)).T,
+        bag.total((pull * pull).sum(0)),
+        bag.total(found.information) * len(pull),
+        2 * bag.total(for_sigma.sum(0)),
+        bag.total((for_sigma * xp.square(pull * pull - 1)).sum(0)),
+        bag.total(1.0 * suspects),
     )
-    pull, design = pull[0], found.design[:, 0]
-    for own_pull, own_design in zip(found.pull[1:], found.design.swapaxes(0, 1)[1:]):
-        further = abs(own_pull) > abs(pull)  # of several responses, a typo is in the one that is furthest off
-        pull, design = xp.where(further, own_pull, pull), xp.where(further, own_design, design)
-    suspicion = weight * leverage * (1 + pull * pull) / xp.square(1 - leverage)
-    return sums, xp.concatenate([xp.stack([suspicion, found.information, pull]), design, scores])
 
 
-def _scatter_share(structure: Structure, point: Point, rows: Rows, found: Residuals) -> Array:
-    """The part of each residual's variance that sigma makes. Limits and outliers leave sigma as the model has it."""
-    form, (values, _) = structure.form, point.named(structure)
-    if form.outliers or rows.limit is not None:
-        return 0 * found.pull
-    doubled = form.scattered(values | {"sigma": values["sigma"] * 2**0.5}, rows, point.frame)[0][1]
-    return covariance_along(found.normal, found.normal, doubled) / (found.variance + 1e-300) - 1 + 0 * found.pull
-
-
-def _unseen(found: Residuals, leverage: Array) -> Array:
+def _unseen(found: Residuals, leverage: Array, bag: Bag) -> Array:
     """Each row's variance that its own residual may have hidden by chance.
 
     A few far rows can carry a slope, and if their residuals happen to be small, so is the sandwich. So the more
     leverage a row has, the more it is taken to scatter at least as a straight trend of |e| along the surface says.
     """
-    xp, share = namespace(leverage), found.weight / found.weight.sum()
+    xp = namespace(leverage)
     own = (found.pull * found.pull).mean(0) / (1 - leverage)
-    size, along = xp.sqrt(own), standard_scores(found.place[-1], share)
-    usual = size @ share
-    trend = xp.square(xp.maximum(usual + along * ((along * size) @ share), 0.2 * usual)) + 1e-300
-    trend = trend * xp.minimum((own / trend) @ share, 2.0)  # from a squared mean to a mean square
-    of_trend = xp.minimum((TREND_SHARE + TREND_ROWS / found.weight.sum()) * leverage, 1.0)
+    size, along = xp.sqrt(own), bag.scores(found.place[-1])
+    usual, slope = bag.mean(size)[..., None], bag.mean(along * size)[..., None]
+    trend = xp.square(xp.maximum(usual + slope * along, 0.2 * usual)) + TINY
+    trend = trend * xp.minimum(bag.mean(own / trend), 2.0)[..., None]  # from a squared mean to a mean square
+    of_trend = xp.minimum((TREND_SHARE + TREND_ROWS / bag.count)[..., None] * leverage, 1.0)
     return xp.maximum(own + of_trend * (trend - own) - own / (1 - leverage), 0.0)
 
 

@@ -10,8 +10,9 @@ from jaxortho._calibration.case import Case
 from jaxortho._calibration.coordinates import coordinates_of, prior_of
 from jaxortho._calibration.cures import correct
 from jaxortho._calibration.deciding import deciding_sentences
-from jaxortho._calibration.examine import Source, examine
+from jaxortho._calibration.examine import examine
 from jaxortho._calibration.findings import sentences, signs_of
+from jaxortho._calibration.source import Source
 from jaxortho._engine import Engine
 from jaxortho._problem import Calibrated, Method, Outcome, Posed, Request, calibrates
 from jaxortho._progress import stage

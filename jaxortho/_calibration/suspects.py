@@ -5,35 +5,50 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxortho._arrays import Array, namespace, to_host
+from jaxortho._arrays import Array, namespace
+from jaxortho._calibration.residuals import Residuals
+from jaxortho._calibration.sandwich import scores_of
 from jaxortho._calibration.thresholds import MOST_DECIDING_ROWS
-from jaxortho._rows import Rows
 
-# Below this suspicion, a row moves no parameter by half a standard error.
+# Below this influence, a row moves no parameter by half a standard error.
 _HARMLESS = 0.25
 
 
 class Suspects(NamedTuple):
     """Each array is (data sets, ..., suspects), the most suspect first."""
 
-    suspicion: Array
+    influence: Array
     information: Array
-    pull: Array
     count: Array
+    pull: Array
     design: Array
     score: Array
     z: Array  # in the user's units
 
 
-def suspects_in(rows: Rows, each: Array) -> Suspects | None:
-    """`each` is from `sums_of`."""
-    xp = namespace(each)
-    if not (each[:, 0] > _HARMLESS).any():
-        return None
-    index = xp.argsort(-xp.nan_to_num(each[:, :1]), -1)[..., :MOST_DECIDING_ROWS]
-    count = xp.broadcast_to(rows.weight[:, None], each[:, :1].shape)
-    each, count, z = to_host([xp.take_along_axis(array, index, -1) for array in (each, count, rows.z)])
-    return Suspects(*each[:, :3].swapaxes(0, 1), count[:, 0], *np.split(each[:, 3:], 2, 1), z)
+def influence_of(found: Residuals, leverage: Array) -> Array:
+    """Cook's distance, and some for leverage alone: a few rows that drag the fit to them have small residuals."""
+    return found.weight * leverage * (1 + (found.pull * found.pull).sum(0)) / (1 - leverage) ** 2
+
+
+def deserve_a_look(found: Residuals, leverage: Array, count: Array) -> Array:
+    """Rows with influence that lie far from the fit or far out, among `count` in all. Most data sets have none."""
+    xp, count = namespace(leverage), count[..., None]
+    far = (found.pull * found.pull).sum(0) > xp.minimum(9.0, count / 3) * (1 - leverage)
+    far_out = leverage * found.weight > xp.clip(4.5 * len(found.design) / count, 0.15, 0.85)
+    return (far | far_out) & (influence_of(found, leverage) > _HARMLESS)
+
+
+def suspects_in(found: Residuals, leverage: Array, z: Array) -> Suspects:
+    """Of rows whose arrays end in (data sets, N). `z` (columns, ...) are their values as given."""
+    influence = np.nan_to_num(influence_of(found, leverage))
+    members, index = np.arange(len(influence))[:, None], np.argsort(-influence, -1)[:, :MOST_DECIDING_ROWS]
+    pull, design = found.pull[..., members, index], found.design[..., members, index]
+    furthest = abs(pull).argmax(0)[None]  # of several responses, a typo is in that one
+    pull, design = np.take_along_axis(pull, furthest, 0)[0], np.take_along_axis(design, furthest[None], 1)[:, 0]
+    plain = [array[members, index] for array in (influence, found.information, found.weight)]
+    stacked = design, scores_of(found, leverage)[:, members, index], z[:, members, index]
+    return Suspects(*plain, pull, *(array.swapaxes(0, 1) for array in stacked))
 
 
 def most_suspect(found: Iterable[Suspects | None]) -> Suspects | None:
@@ -41,5 +56,5 @@ def most_suspect(found: Iterable[Suspects | None]) -> Suspects | None:
     if not (present := [own for own in found if own]):
         return None
     joined = [np.concatenate(arrays, -1) for arrays in zip(*present)]
-    index = np.argsort(-joined[0], -1)[:, :MOST_DECIDING_ROWS]
+    index = np.argsort(-np.nan_to_num(joined[0]), -1)[:, :MOST_DECIDING_ROWS]
     return Suspects(*(np.take_along_axis(own, index[:, None] if own.ndim == 3 else index, -1) for own in joined))

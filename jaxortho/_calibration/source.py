@@ -1,0 +1,69 @@
+"""Runs calibration's kernels over a fit's rows: in NumPy where that is quicker than compiling them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxortho._arrays import Array, take, to_host
+from jaxortho._calibration.residuals import Structure
+from jaxortho._engine import Kernel
+from jaxortho._problem import Posed
+from jaxortho._rows import Rows, padded
+from jaxortho._table import Table
+
+# Up to here, NumPy reads a line's rows in less time than a kernel takes to compile.
+_MOST_ROWS_IN_NUMPY = 2**19
+
+
+@dataclass(frozen=True)
+class Source:
+    """Some data sets' rows, in the user's units."""
+
+    structure: Structure
+    table: Table
+    sample: Rows  # all rows, or a few thousand that stand for them
+    rows: Array  # how many there are
+
+    @staticmethod
+    def of(posed: Posed) -> "Source":
+        density, sample, rows = posed.problem.density, posed.survey.sample, posed.survey.rows
+        sigma = [slot for slot in density.space.slots if slot.name == "sigma" and density.form.has_surface]
+        free_sigma = any("fixed" not in slot.kinds for slot in sigma)
+        structure = Structure(density.form, density.shapes, free_sigma, bool((rows <= sample.size).all()))
+        return Source(structure, posed.table, sample, rows)
+
+    def take(self, members: Array) -> "Source":
+        sample, rows = take((self.sample, self.rows), members)
+        return replace(self, table=self.table.take(members), sample=sample, rows=rows)
+
+    def on_block(self, rows: Rows, kernel: Kernel, *arguments: Any, width: int = 1) -> tuple[Rows, Any, Any]:
+        """As `scan`, for these rows in one piece."""
+        if self._in_numpy(rows.size):
+            return self._call(kernel, arguments, rows)
+        engine = self.table.engine.for_work(len(self.rows) * rows.size)
+        return rows, *engine.map(kernel, self.structure, (*arguments, rows), rows.size * width)
+
+    def scan(self, kernel: Kernel, *arguments: Any, width: int = 1) -> Iterator[tuple[Rows, Any, Any]]:
+        """As `Table.scan`."""
+        if self.structure.all_rows:
+            return iter([self.on_block(self.sample, kernel, *arguments, width=width)])
+        if not self._in_numpy(self.rows.max() * width):
+            return self.table.scan(kernel, self.structure, *arguments, width=width * self.structure.form.width)
+        return self.table.engine.each(lambda rows: self._call(kernel, arguments, rows), self.table.read())
+
+    def total(self, kernel: Kernel, *arguments: Any, width: int = 1) -> Any:
+        totals = (own for _, own, _ in self.scan(kernel, *arguments, width=width))
+        return next(totals) if self.structure.all_rows else self.table.add(totals)
+
+    def _in_numpy(self, work: int) -> bool:
+        engine = self.table.engine
+        alone = not (engine.batch or engine.accelerated)
+        return alone and self.structure.form.in_numpy and work <= _MOST_ROWS_IN_NUMPY
+
+    def _call(self, kernel: Kernel, arguments: tuple[Any, ...], rows: Rows) -> tuple[Rows, Any, Any]:
+        rows = padded(to_host(rows), rows.size) if rows.weight.shape[-1] == 1 else rows
+        found = kernel(self.structure, *jax.tree.map(lambda array: np.asarray(array[0]), (*arguments, rows)))
+        return rows, *jax.tree.map(lambda array: np.asarray(array)[None], found)
