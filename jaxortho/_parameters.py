@@ -198,7 +198,9 @@ def _slot(parameter: Parameter, choices: Choices, rule: Rule) -> tuple[Slot, Arr
     target = name if any(given[1]) else parameter.name
     # Following is an approximation, and calibrate=False promises the posterior itself.
     follows = parameter.follows and not (isinstance(rule, Sampling) and not rule.calibrate)
-    return Slot(parameter.name, shape, tuple(kinds), tuple(families), target, follows, parameter.skew is not None), table
+    return Slot(
+        parameter.name, shape, tuple(kinds), tuple(families), target, follows, parameter.skew is not None
+    ), table
 
 
 def _family(prior: Any) -> Any:

@@ -36,7 +36,7 @@ _METHODS = {
     Method.SANDWICH: "The errors were widened where the rows move the answer more than the model expects.",
     Method.OWN_BARS: f"{_CORRECTED}, and its errors are theirs.",
     Method.SMOOTHED_BARS: f"{_CORRECTED}, with weights from smoothed error bars, and its errors are theirs.",
-    Method.BIAS_INCLUDED: "The error bars may bias least squares, so the errors were widened to reach past that bias.",
+    Method.BIAS_INCLUDED: "Least squares may be biased here, so its errors were widened to reach past that bias.",
     Method.EARLIER: "An earlier release moved the answer to an estimate that needs no population.",
 }
 _INTERNAL = {

@@ -1,12 +1,17 @@
 """Which data sets need the corrected equations, and the verdict where a bias stays."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from jaxortho._arrays import Array, matvec
 from jaxortho._calibration import thresholds
 from jaxortho._calibration.case import Case
+from jaxortho._calibration.coordinates import Coordinates, sigma_place
 from jaxortho._calibration.corrected import Corrected, Plan, solve_some
 from jaxortho._calibration.findings import Signs
+from jaxortho._calibration.sandwich import drift_of
+from jaxortho._calibration.source import Source
 from jaxortho._errors import MAX_POPULATION_PREDICTORS, flag
 
 _CAUSE = "The error bars go with the values"
@@ -27,8 +32,11 @@ def correct(case: Case, signs: Signs, eligible: Array, trouble: Array) -> Correc
     patterns = case.examined.patterns
     factor = np.where(patterns.misfit * (1 + 2 * np.sqrt(2 / patterns.rows)) < 1, patterns.misfit, 1.0)
     size, z = patterns.bars_hold_noise or (0 * case.at.point.frame.spread,) * 2
-    from_readings = np.where(z > thresholds.CURE_Z, np.clip(size, 0.0, 1.0), 0.0) * signs.bars_hold_noise.suspected[:, None]
-    found = solve_some(problem, case.source, case.at, needed, Plan(spoilt_bars | level, level, factor, from_readings))
+    from_readings = (
+        np.where(z > thresholds.CURE_Z, np.clip(size, 0.0, 1.0), 0.0) * signs.bars_hold_noise.suspected[:, None]
+    )
+    source, at, factor = _for_least_squares(case) if case.least_squares else (case.source, case.at, factor)
+    found = solve_some(problem, source, at, needed, Plan(spoilt_bars | level, level, factor, from_readings))
     if case.wanted:
         remedy = "Leave out the rows with the largest bars."
         flag(trouble, needed & evident & ~found.solved, f"{_CAUSE}, and their correction did not converge. {remedy}")
@@ -37,6 +45,24 @@ def correct(case: Case, signs: Signs, eligible: Array, trouble: Array) -> Correc
     message = _CAUSE + ", which leaves a bias of about {:.0f} standard errors. Give the rule calibrate=True."
     flag(trouble, found.solved & (bias > thresholds.TOLERATED_BIAS), lambda member: message.format(bias[member]))
     return None
+
+
+def _for_least_squares(case: Case) -> tuple[Source, Coordinates, Array]:
+    """Its bias is only to be sized, for which the sample will do. Also where the bars' factor starts.
+
+    Bars that seem noisy to least squares are as often sound ones beside intrinsic scatter, so that is allowed for.
+    """
+    source, at, sigma = case.source.alone(), case.at, case.at.sigma[:, 0]
+    if case.form.scatter != "errors" or not case.form.q:
+        return source, at, np.ones_like(sigma)
+    # A start: the variance that the bars leave unexplained, with a y bar for the unit.
+    frame, sample, flat = at.point.frame, source.sample, at.point.flat.copy()
+    bar = np.sqrt(np.average(sample.var[:, -1] + 0 * sample.weight, 1, sample.weight)) + 1e-3 * frame.spread[:, -1]
+    scatter = (bar * np.sqrt(np.maximum(sigma * sigma - 1, 0.0)))[:, None]
+    flat[:, sigma_place(case.posed.problem.density)] = scatter
+    structure = source.structure._replace(form=replace(case.form, scatter="vertical"), free_sigma=True)
+    at = at._replace(point=at.point._replace(flat=flat), sigma=scatter, sigma_error=bar[:, None])
+    return replace(source, structure=structure), at, np.minimum(sigma * sigma, 1.0)
 
 
 def _model_may_mislead(case: Case, signs: Signs) -> Array:
@@ -52,10 +78,11 @@ def _model_may_mislead(case: Case, signs: Signs) -> Array:
     # One Gaussian under a line only matches moments, which holds for any population and any scatter.
     by_shape = survey.has_limits | (form.components > 1 or form.curved)
     misfit = by_shape & (signs.uneven.suspected | signs.bend.suspected)
-    # Bars that follow the values too weakly to show in the sample still matter once the rows are many.
-    many = (survey.rows > case.source.sample.size) & ~survey.equal_errors & ~survey.has_limits & (not form.curved)
+    drift, trend = drift_of(case.examined.sums)
+    plain_line = ~survey.equal_errors & ~survey.has_limits & (not form.curved)
+    drifts = plain_line & ((drift > thresholds.DRIFT) | (trend > thresholds.DRIFT_Z))
     distorted = case.examined.patterns.spread_of_outliers > thresholds.OUTLIERS_IN_X
-    return signs.bars_follow.suspected | at_limits | misfit | many | distorted
+    return signs.bars_follow.suspected | at_limits | misfit | drifts | distorted
 
 
 def _bias(case: Case, found: Corrected) -> Array:

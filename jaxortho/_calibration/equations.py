@@ -10,7 +10,7 @@ The equations come in two weightings: by each row's own bars, and by `SmoothBars
 precise. The second stays unbiased where the bars are noisy or hold the row's own noise, as the correction is linear in v.
 
 Axes: 2 weightings, e equations (for the surface's k coordinates, then for the noise's free unknowns),
-q responses, c columns, M nodes and N rows. 
+q responses, c columns, M nodes and N rows.
 """
 
 from typing import NamedTuple
@@ -18,10 +18,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxortho._arrays import Array, namespace
-from jaxortho._calibration.residuals import Point, Structure, censored_moments, covariance_along, inlier_chance
+from jaxortho._calibration.residuals import Moments, Point, Structure, censored_moments, covariance_along, inlier_chance
 from jaxortho._calibration.smooth_bars import SmoothBars
 from jaxortho._calibration.thresholds import MOST_LEVERAGE
-from jaxortho._calibration.weighted import Projection, cross_products, gram
+from jaxortho._calibration.weighted import Projection, gram
 from jaxortho._linalg import Factor, error_matrix
 from jaxortho._rows import Rows, full
 
@@ -119,7 +119,9 @@ class _Nodes:
         return [(share, own._replace(var=own.var.reshape(len(own.var), -1, self.rows.size))) for share, own in found]
 
     def _bars_for_weights(self) -> tuple[Rows, Rows]:
-        own, smooth = (self._scattered(each)[0][1] for each in (self.rows, self.rows._replace(var=self.smooth, cross={})))
+        own, smooth = (
+            self._scattered(each)[0][1] for each in (self.rows, self.rows._replace(var=self.smooth, cross={}))
+        )
         if self.rows.limit is not None:  # a limit's bar is often of another kind, and must not set its weight
             of_x = self.xp.broadcast_to(own.var[:-1], smooth.var[:-1].shape)
             own = smooth._replace(var=self.xp.concatenate([of_x, smooth.var[-1:]]))
@@ -155,10 +157,13 @@ class _Nodes:
 
         return with_middle(ratio * _SECOND_ORDER[:, None] + beyond, 1.0), with_middle(beyond, 0.0)
 
-    def terms(self, noise: Noise) -> tuple[Array, Array]:
-        """Each equation's term under this noise, (2, e, q, M, N), and its derivative in F."""
-        xp, form, limit, gap = self.xp, self.structure.form, self.rows.limit, self.gap
-        free, now = free_noise(self.structure, limit is not None), _noisy_rows(self.structure, self.point, noise, self.rows)
+    def moments(self, noise: Noise) -> Moments:
+        """What stands for F, and for its square less its variance, under this noise."""
+        xp, limit, gap = self.xp, self.rows.limit, self.gap
+        free, now = (
+            free_noise(self.structure, limit is not None),
+            _noisy_rows(self.structure, self.point, noise, self.rows),
+        )
         variance = _axes(self.structure, now)[1][:, None]
         if TREND in free:
             scatter = noise.unit * noise.unknowns[SIGMA] * xp.square(self.point.frame.metric[-1])
@@ -174,15 +179,17 @@ class _Nodes:
             (chance, change), measured = self.inlier, first[:, :1]
             first, first_slope = chance * measured + change * (first - measured), change * first_slope
             second, second_slope = change * second + (chance - change) * measured * measured, chance * second_slope
-        # Each unknown of the noise has an equation, which weighs a row by how much that unknown adds to its variance.
-        of_sigma = self.weights if form.scatter == "errors" else self.weights * self.weights
-        for_noise = xp.stack(xp.broadcast_arrays(*([self.weights, of_sigma, of_sigma * self.y][own] for own in free)), 1)
-        for_surface = self.weights[:, None] * self.design
-        terms, slopes = (
-            xp.concatenate([for_surface * of_surface, for_noise * of_noise], 1)
-            for of_surface, of_noise in ((first, second), (first_slope, second_slope))
-        )
-        return self.where_defined(terms), self.where_defined(slopes)
+        return Moments(*(self.where_defined(own + 0 * gap) for own in (first, first_slope, second, second_slope)), None)
+
+    def instruments(self) -> tuple[Array, Array]:
+        """What multiplies F in the surface's equations, and its square in the noise's: (2, e, q, M, N).
+
+        Each unknown of the noise has an equation, which weighs a row by how much that unknown adds to its variance.
+        """
+        weights, free = self.weights, free_noise(self.structure, self.rows.limit is not None)
+        of_sigma = weights if self.structure.form.scatter == "errors" else weights * weights
+        for_noise = [[weights, of_sigma, of_sigma * self.y][own] + 0 * self.gap for own in free]
+        return self.where_defined(weights[:, None] * self.design), self.where_defined(self.xp.stack(for_noise, 1))
 
     def where_defined(self, array: Array) -> Array:
         """A weight of 0 outside the function's domain is a function of x like any other."""
@@ -197,23 +204,29 @@ def equations_of(
     """A kernel, for rows in the user's units."""
     rows = full(point.frame.standardise(rows))
     xp, nodes = namespace(rows.z), _Nodes(structure, point, noise, bars, rows)
-    (terms, slopes), (stencil, beyond), design = nodes.terms(noise), nodes.stencil(noise), nodes.where_defined(nodes.design)
+    found, (stencil, beyond), design = nodes.moments(noise), nodes.stencil(noise), nodes.where_defined(nodes.design)
+    for_surface, for_noise = nodes.instruments()
 
-    def total(terms: Array, stencil: Array) -> Array:
-        return (terms * (stencil * rows.weight)).sum((2, 3, 4))
+    def totals(of_surface: Array, of_noise: Array, stencil: Array) -> Array:
+        """(2, e, j): the equations' sums, with each of j arrays in place of the moments."""
+        counts, parts = stencil * rows.weight, ((for_surface, of_surface), (for_noise, of_noise))
+        sums = [own.reshape(*own.shape[:2], -1) @ (terms * counts).reshape(len(terms), -1).T for own, terms in parts]
+        return xp.concatenate(sums, 1)
 
-    value, flat_design = total(terms, stencil), design.reshape(len(design), 1, -1)
-    weighted = (slopes * (stencil * rows.weight)).reshape(*slopes.shape[:2], 1, -1)
-    columns = [-xp.stack([cross_products(own, flat_design) for own in weighted])]
+    value = totals(found.first[None], found.second[None], stencil)
+    columns = [-totals(found.first_slope * design, found.second_slope * design, stencil)]
     for index, step in enumerate(_DIFFERENCE * np.eye(3)):
         moved, change = noise._replace(unknowns=noise.unknowns + step), 0 * value
         if index in free_noise(structure, rows.limit is not None):
-            change = total(nodes.terms(moved)[0], nodes.stencil(moved)[0]) - value
-        columns.append(change[..., None] / _DIFFERENCE)
-    each = (terms * stencil).sum((2, 3))
+            there = nodes.moments(moved)
+            change = totals(there.first[None], there.second[None], nodes.stencil(moved)[0]) - value
+        columns.append(change / _DIFFERENCE)
+    parts = for_surface * (found.first * stencil), for_noise * (found.second * stencil)
+    each = xp.concatenate([own.sum((2, 3)) for own in parts], 1)
     if structure.all_rows:
         roots = nodes.where_defined(xp.sqrt(nodes.weights[:, None]) * design)[..., 0, :]
         leverage = xp.stack([Projection(own, rows.weight).leverage() for own in roots])
         each = each / (1 - xp.minimum(leverage, MOST_LEVERAGE))[:, None]
     covariance = gram(each.reshape(-1, 1, rows.size), rows.weight)
-    return Equations(value, xp.concatenate(columns, -1), covariance, total(terms, beyond)), None
+    last_term = totals(found.first[None], found.second[None], beyond)
+    return Equations(value[..., 0], xp.concatenate(columns, -1), covariance, last_term[..., 0]), None

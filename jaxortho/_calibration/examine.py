@@ -1,6 +1,5 @@
 """Reading the rows after a fit: a sample of them for patterns, and all of them for the sandwich."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +13,6 @@ from jaxortho._calibration.source import Source
 from jaxortho._calibration.suspects import Suspects, deserve_a_look, most_suspect, suspects_in
 from jaxortho._calibration.thresholds import MOST_LEVERAGE
 from jaxortho._calibration.weighted import Projection, gram
-from jaxortho._engine import loops
-from jaxortho._linalg import UNROLLED
 from jaxortho._rows import Rows
 
 _ROWS_IN_CACHE = 2**14
@@ -29,15 +26,13 @@ class Examined(NamedTuple):
 
 def examine(source: Source, point: Point, prior: Array) -> Examined:
     """`prior` is its precision in the surface's coordinates."""
-    # The sample's weights stand for all rows. Its evidence is only that of its own.
-    share = np.minimum(source.sample.size / source.rows, 1.0)
-    sample = source.sample._replace(weight=source.sample.weight * share[:, None])
+    sample, share = source.alone().sample, source.share
     patterns, sums, leverage = _review_sample(source, point, prior * share[:, None, None], sample)
     if source.structure.all_rows:
         return Examined(patterns, sums, _suspects(source, point, sample, sums, leverage))
     scale = prior.shape[-1] / np.trace(sums.bread / share[:, None, None] + prior, axis1=1, axis2=2)
     totals, suspects = [], None
-    for rows, sums, leverage in source.scan(_sums_of_block, point, scale, 1.0 * source.rows, width=2):
+    for rows, sums, leverage in source.scan(_sums_of_block, point, scale, 1.0 * source.rows):
         totals.append(sums)
         suspects = most_suspect([suspects, _suspects(source, point, rows, sums, leverage)])
     return Examined(patterns, source.table.add(totals), most_suspect(source.table.from_all_hosts(suspects)))
@@ -81,12 +76,14 @@ def _review_sample(source: Source, point: Point, prior: Array, sample: Rows) -> 
     return parts[0] if len(parts) == 1 else jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 
 
-@partial(loops, where=lambda structure: structure.form.elementary and structure.form.p < UNROLLED and structure.form.in_numpy)
 def _sums_of_block(structure: Structure, point: Point, scale: Array, count: Array, rows: Rows) -> tuple[Sums, Array]:
     """The coordinates are white, so among many rows inv(G) is near enough to `scale` times the identity."""
     found = residuals_of(structure, point, rows)
     leverage = scale * (found.design * found.design).sum((0, 1)) * found.information
-    leverage, bread = namespace(leverage).minimum(leverage, MOST_LEVERAGE), gram(found.design, found.weight * found.information)
+    leverage, bread = (
+        namespace(leverage).minimum(leverage, MOST_LEVERAGE),
+        gram(found.design, found.weight * found.information),
+    )
     return sums_of(found, leverage, bread, deserve_a_look(found, leverage, count), False), leverage
 
 

@@ -84,10 +84,10 @@ def sentences(
     computed = "The error bars go with the rows' own noise, as if they were computed from the readings"
     say(hold_noise.found, lambda m: f"{computed}: most clearly those of {names[hold_noise.where[m]]}.")
     say(follow.found & ~hold_noise.found, lambda m: f"The error bars follow the values of {feature(follow, m)}.")
-    say(
-        noisy.found & ~hold_noise.found,
-        lambda _: "The error bars are noisy: they differ more than the rows' residuals do, as if from a few repeats.",
-    )
+    cause = "The error bars are noisy, as if from a few repeats"
+    if form.scatter in ("errors", None):
+        cause = "There is intrinsic scatter, or the error bars are noisy"
+    say(noisy.found & ~hold_noise.found, lambda _: f"{cause}: they differ more than the rows' residuals do.")
     say(
         too_alike.found & ~hold_noise.found,
         lambda _: "Rows with larger error bars scatter more than those bars explain, as if all bars were too small.",

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from jaxortho._arrays import Array, matrix_function, namespace
+from jaxortho._arrays import Array, diagonal, matrix_function, namespace
 from jaxortho._calibration.residuals import Residuals
 from jaxortho._calibration.thresholds import LEAST_FREEDOM, TREND_ROWS, TREND_SHARE
 from jaxortho._calibration.weighted import TINY, Bag, gram
@@ -35,6 +35,37 @@ class Sums(NamedTuple):
     sigma_expected: Array  # as `expected` and `observed`, for the score of sigma**2
     sigma_observed: Array
     suspects: Array  # how many rows deserve a closer look
+    drift: "Drift | None"  # only among many rows with uneven bars
+
+
+class Drift(NamedTuple):
+    """Sums that tell whether other weights would move the answer. L is the logarithm of a row's variance."""
+
+    scores: Array  # (3, k): sum s, sum s L and sum s**2 L
+    spread: Array  # (k,): sum s**2 L**2
+    logs: Array  # sum L
+
+
+def _drift(found: Residuals, scores: Array, bag: Bag) -> Drift:
+    xp = namespace(scores)
+    logs = xp.log(found.variance[0] + TINY)
+    weighed = scores * logs
+    totals = [bag.total(own) for own in (scores, weighed, weighed * scores)]
+    return Drift(xp.stack(totals), bag.total(weighed * weighed), bag.total(logs))
+
+
+def drift_of(sums: Sums) -> tuple[Array, Array]:
+    """Bars can mislead too little to show in a sample, and still matter once the rows are many.
+
+    The first result is how far the scores' own root, which needs no population, lies from the fit, in standard errors.
+    The second is the z-score of the scores' trend with L, which noisy bars cause.
+    """
+    if sums.drift is None:
+        return (0 * sums.squares,) * 2
+    (plain, weighed, squares), mean = sums.drift.scores.swapaxes(0, 1), (sums.drift.logs / sums.information)[:, None]
+    variance = sums.drift.spread - 2 * mean * squares + mean * mean * diagonal(sums.observed)
+    trend = (weighed - mean * plain) / np.sqrt(abs(variance) + 1e-6 * diagonal(sums.observed))
+    return abs(plain / np.sqrt(diagonal(sums.expected))).max(1), abs(trend).max(1)
 
 
 def scores_of(found: Residuals, leverage: Array) -> Array:
@@ -60,6 +91,7 @@ def sums_of(found: Residuals, leverage: Array, bread: Array, suspects: Array, al
         2 * bag.total(for_sigma.sum(0)),
         bag.total((for_sigma * xp.square(pull * pull - 1)).sum(0)),
         bag.total(1.0 * suspects),
+        None if all_rows or found.bars.shape[-1] == 1 else _drift(found, scores, bag),
     )
 
 

@@ -31,7 +31,7 @@ class SmoothBars(NamedTuple):
 def _ramps(knots: Array, values: Array) -> Array:
     """(..., knots - 1, N): each rises from 0 at one knot to 1 at the next."""
     xp = namespace(knots, values)
-    return xp.clip((values[..., None, :] - knots[..., :-1, None]) / (xp.diff(knots)[..., None] + 1e-9), 0.0, 1.0)
+    return xp.clip((values[..., None, :] - knots[..., :-1, None]) * (1 / (xp.diff(knots) + 1e-9))[..., None], 0.0, 1.0)
 
 
 def smooth_bars(rows: Rows, level: Array) -> SmoothBars:

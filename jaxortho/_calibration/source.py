@@ -14,8 +14,8 @@ from jaxortho._problem import Posed
 from jaxortho._rows import Rows, padded
 from jaxortho._table import Table
 
-# Up to here, NumPy reads a line's rows in less time than a kernel takes to compile.
-_MOST_ROWS_IN_NUMPY = 2**19
+# Up to here, NumPy finds a line's corrected equations in less time than their kernel takes to compile.
+_MOST_NODES_IN_NUMPY = 2**17
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,23 @@ class Source:
         structure = Structure(density.form, density.shapes, free_sigma, bool((rows <= sample.size).all()))
         return Source(structure, posed.table, sample, rows)
 
+    @property
+    def share(self) -> Array:
+        """Of all rows, that the sample holds."""
+        return np.minimum(self.sample.size / self.rows, 1.0)
+
+    def alone(self) -> "Source":
+        """The sample as a data set of its own. Its weights no longer stand for the other rows."""
+        sample = self.sample._replace(weight=self.sample.weight * self.share[:, None])
+        return Source(self.structure._replace(all_rows=True), self.table, sample, self.rows * self.share)
+
     def take(self, members: Array) -> "Source":
         sample, rows = take((self.sample, self.rows), members)
         return replace(self, table=self.table.take(members), sample=sample, rows=rows)
 
     def on_block(self, rows: Rows, kernel: Kernel, *arguments: Any, width: int = 1) -> tuple[Rows, Any, Any]:
         """As `scan`, for these rows in one piece."""
-        if self._in_numpy(rows.size):
+        if self._in_numpy(rows.size, width):
             return self._call(kernel, arguments, rows)
         engine = self.table.engine.for_work(len(self.rows) * rows.size)
         return rows, *engine.map(kernel, self.structure, (*arguments, rows), rows.size * width)
@@ -50,7 +60,7 @@ class Source:
         """As `Table.scan`."""
         if self.structure.all_rows:
             return iter([self.on_block(self.sample, kernel, *arguments, width=width)])
-        if not self._in_numpy(self.rows.max() * width):
+        if not self._in_numpy(self.rows.max(), width):
             return self.table.scan(kernel, self.structure, *arguments, width=width * self.structure.form.width)
         return self.table.engine.each(lambda rows: self._call(kernel, arguments, rows), self.table.read())
 
@@ -58,10 +68,11 @@ class Source:
         totals = (own for _, own, _ in self.scan(kernel, *arguments, width=width))
         return next(totals) if self.structure.all_rows else self.table.add(totals)
 
-    def _in_numpy(self, work: int) -> bool:
+    def _in_numpy(self, rows: int, width: int) -> bool:
+        """Without nodes, NumPy is as quick as compiled code at any size."""
         engine = self.table.engine
         alone = not (engine.batch or engine.accelerated)
-        return alone and self.structure.form.in_numpy and work <= _MOST_ROWS_IN_NUMPY
+        return alone and self.structure.form.in_numpy and (width == 1 or rows * width <= _MOST_NODES_IN_NUMPY)
 
     def _call(self, kernel: Kernel, arguments: tuple[Any, ...], rows: Rows) -> tuple[Rows, Any, Any]:
         rows = padded(to_host(rows), rows.size) if rows.weight.shape[-1] == 1 else rows

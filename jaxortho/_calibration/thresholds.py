@@ -53,6 +53,9 @@ FAR_OUT, FAR_OUT_DISTANCE = 10.0, 2.8
 
 # --- The corrected equations
 
+# Among many rows they are solved once the scores' root lies so many standard errors from the fit, or once the scores
+# have a trend with the bars of this z-score.
+DRIFT, DRIFT_Z = 0.5, 3.0
 # Their two weightings disagree beyond this p-value, and the one that trusts the bars less is taken.
 DISAGREEMENT = 0.005
 # A Newton step of s standard errors leaves an error of about s**2 / sqrt(rows). It is the last when that is below this.

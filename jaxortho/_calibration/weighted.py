@@ -1,7 +1,6 @@
 """Weighted statistics along the last axis. Weights are (N,), or (data sets, N) for arrays that end in those axes."""
 
 from jaxortho._arrays import Array, namespace
-from jaxortho._linalg import UNROLLED
 
 TINY = 1e-300  # keeps a divisor from 0
 
@@ -32,16 +31,11 @@ class Bag:
 
 
 def _dot(values: Array, weight: Array) -> Array:
-    xp = namespace(weight)
-    compiled = xp.__name__ != "numpy"  # there a product and a sum fuse with their neighbours, and a dot does not
-    return (values * weight).sum(-1) if compiled or values.shape[-1] == 1 else xp.vecdot(values, weight)
+    return values[..., 0] * weight.sum(-1) if values.shape[-1] == 1 else namespace(weight).vecdot(values, weight)
 
 
 def cross_products(left: Array, right: Array) -> Array:
     """sum of l r' over responses and rows: (data sets..., j, k), from (j, q, data sets..., N) and (k, q, ...)."""
-    xp = namespace(left, right)
-    if xp.__name__ != "numpy" and max(len(left), len(right)) <= UNROLLED and left.ndim == 3:
-        return xp.array([[(a * b).sum() for b in right] for a in left])
     return (_last_but_one(left) @ _last_but_one(right).mT).sum(0)
 
 
