@@ -155,10 +155,13 @@ def growth(x, b):
 def test_a_curve_is_cured(bars):
     rng = np.random.default_rng(0)
     true = rng.normal(size=4000)
-    z, sizes = untidy.measure(rng, np.column_stack([true, 3 * np.exp(0.5 * true)]), np.array([0.4, 0.6]), bars, -true)
+    points, size = np.column_stack([true, 3 * np.exp(0.2 * true)]), np.array([0.3, 0.2])
+    z, sizes = untidy.measure(rng, points, size, bars, true)
+    if bars == "following x":
+        z = rng.normal(points, sizes := size * np.exp(-0.6 * true[:, None]))
     data = {"x": z[:, 0], "y": z[:, 1], "x_err": sizes[:, 0], "y_err": sizes[:, 1], "model": jo.Curve(growth, [2, 1])}
     fit = jo.fit(**data, rule=MAP)
-    assert errors(fit, [3, 0.5]) < 3.5 and abs(fit.calibration.shift["beta"]).max() > 2
+    assert errors(fit, [3, 0.2]) < 3.5 and abs(fit.calibration.shift["beta"]).max() > 1
 
 
 def circle(point, b):

@@ -128,14 +128,9 @@ def _for_sigma(case: Case, corrected: Corrected | None) -> tuple[Array, Array]:
     sums, of_prior = case.examined.sums, case.prior.sigma_share
     move, ratio = np.zeros(len(of_prior)), np.where(case.sound, sums.sigma_observed / sums.sigma_expected, 1.0)
     if corrected and not case.least_squares:
-        moved, sigma, error = (
-            corrected.solved & np.isfinite(corrected.sigma_squared),
-            case.at.sigma,
-            case.at.sigma_error,
-        )
-        of_model = (4 * np.square(sigma * error) + 2 * error**4)[:, 0]  # the variance of a normal's square
-        move = np.where(moved, corrected.sigma_squared - np.square(sigma[:, 0]), 0.0)
-        ratio = np.where(moved, corrected.sigma_squared_variance / of_model, ratio)
+        moved = corrected.solved & np.isfinite(corrected.sigma_squared)
+        move = np.where(moved, corrected.sigma_squared - np.square(case.at.sigma[:, 0]), 0.0)
+        ratio = np.where(moved, corrected.sigma_squared_variance / case.at.sigma_squared_variance[:, 0], ratio)
     of_data = (1 - of_prior) / np.fmax(ratio, 1.0)[:, None]
     variance = 1 / (of_data + of_prior)
     return move[:, None] * of_data * variance, np.sqrt(variance)

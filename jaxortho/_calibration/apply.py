@@ -50,13 +50,19 @@ def _adjusted_optimum(
     if move.any():
         moved, jacobian = describe(problem, np.clip(at.position + move, *density.space.box(problem.constants.table)))
         values = np.where(at.point.directions.any(1) & np.isfinite(values), moved, values)
-    spread = jacobian @ root
-    spread[:, sigma] *= change.sigma_widening[..., None]
-    cov, entries = spread @ spread.mT, np.arange(values.shape[1])[sigma]
-    cov[:, entries, entries] = np.square(at.sigma_error * change.sigma_widening)
+    error = at.sigma_error * change.sigma_widening
     if change.sigma_move.any():
         low, high = _sigma_range(problem)
-        values[:, sigma] = np.sqrt(np.clip(np.square(values[:, sigma]) + change.sigma_move, low * low, high * high))
+        squares = np.clip(np.square(values[:, sigma]) + change.sigma_move, low * low, high * high)
+        # Two errors reach, on either side, at least as far as they do in sigma**2.
+        reach = 2 * change.sigma_widening * np.sqrt(at.sigma_squared_variance)
+        values[:, sigma] = np.sqrt(squares)
+        sides = np.sqrt(squares + reach) - values[:, sigma], values[:, sigma] - np.sqrt(np.maximum(squares - reach, 0))
+        error = np.where(change.sigma_move == 0, error, np.maximum(*sides) / 1.95)
+    spread = jacobian @ root
+    spread[:, sigma] *= np.where(at.sigma_error > 0, error / at.sigma_error, 1.0)[..., None]
+    cov, entries = spread @ spread.mT, np.arange(values.shape[1])[sigma]
+    cov[:, entries, entries] = np.square(error)  # least squares finds it apart from the rest
     return outcome._replace(values=values, cov=cov)
 
 

@@ -24,6 +24,11 @@ class Coordinates(NamedTuple):
     sigma: Array  # (elements,), as the fit has it
     sigma_error: Array
 
+    @property
+    def sigma_squared_variance(self) -> Array:
+        """That of a normal's square."""
+        return 4 * np.square(self.sigma * self.sigma_error) + 2 * self.sigma_error**4
+
     def take(self, members: Array) -> "Coordinates":
         return take(self, members)  # type: ignore[no-any-return]
 

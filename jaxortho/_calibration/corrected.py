@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 def solve(problem: Problem, source: Source, at: Coordinates, plan: Plan) -> Corrected:
     structure, count, size = source.structure, problem.constants.count, at.root.shape[-1]
     form = structure.form
-    bars = smooth_bars(at.point.frame.standardise(source.sample), plan.level)
+    bars = smooth_bars(at.point.frame.standardise(source.sample), form.noisy, plan.level)
     free = free_noise(structure, source.sample.limit is not None)
     unit = np.square(at.sigma[:, 0]) + np.square(at.sigma_error[:, 0]) + 1e-300
     found = np.zeros((len(count), size + 3))
@@ -117,6 +117,7 @@ def _newton_steps(equations: Equations, noise: Array, free: list[int]) -> tuple[
         steps[where], inverse[where] = other[0][where], other[1][where]
 
     steps, inverse = solved_for(SIGMA, TREND)
+    of_sigma = inverse[..., size + SIGMA, :].copy()
     if (negative := noise[:, None, SIGMA] + steps[..., size + SIGMA] < 0).any():
         choose(negative, solved_for())
     if FACTOR in free:
@@ -125,6 +126,7 @@ def _newton_steps(equations: Equations, noise: Array, free: list[int]) -> tuple[
         error = np.sqrt((matvec(meat[:, [0, 1], [0, 1]], spread) * spread).sum(-1))
         # Once the bars have shrunk they stay so, or the steps could go back and forth.
         choose((factor + error < 1) | (factor < 1) & (noise[:, None, FACTOR] < 1), shrunk)
+    inverse[..., size + SIGMA, :] = of_sigma  # held at 0, it is no less uncertain
     joint = inverse[:, :, None] @ meat @ inverse.mT[:, None]
     error = STENCIL_ERROR * matvec(inverse, equations.last_term)
     return steps, joint + outer(error[:, :, None], error[:, None])

@@ -105,7 +105,8 @@ class _Nodes:
         self.normal = normal.reshape(*normal.shape[:2], *(z.shape[1:] if normal.shape[-1] > 1 else (1, 1)))
         on_surface = xp.concatenate([z[: form.p], z[form.p :] - self.gap[: form.q]])
         self.y, self.smooth = xp.clip(on_surface[-1], -3.0, 3.0), bars.at(on_surface.reshape(flat.shape))
-        self.weights = xp.stack(xp.broadcast_arrays(*map(self._weight, self._bars_for_weights())))
+        own, smooth = map(self._weight, self._bars_for_weights())
+        self.weights = xp.stack(xp.broadcast_arrays(own, smooth**bars.power))
         self.smooth = self.smooth.reshape(z.shape)
         self.inlier = self._inlier_chance() if form.outliers else None
 

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.special
 
 from jaxortho._arrays import Array, namespace, weighted_quantile
+from jaxortho._calibration.thresholds import STEEPEST_WEIGHTS
 from jaxortho._rows import Rows, full
 
 _KNOTS = 9
@@ -16,10 +17,9 @@ _ROWS_A_KNOT = 8  # with fewer, a knot pools its neighbours' rows, so that no ro
 
 
 class SmoothBars(NamedTuple):
-    """Arrays are (columns, knots)."""
-
-    knots: Array
+    knots: Array  # (columns, knots)
     log_variance: Array
+    power: Array  # up to 1: weights from these bars are raised to it, so as to be smooth on the scale of x's noise
 
     def at(self, values: Array) -> Array:
         """The variances at standardised `values` (columns, N), for one data set."""
@@ -34,7 +34,7 @@ def _ramps(knots: Array, values: Array) -> Array:
     return xp.clip((values[..., None, :] - knots[..., :-1, None]) * (1 / (xp.diff(knots) + 1e-9))[..., None], 0.0, 1.0)
 
 
-def smooth_bars(rows: Rows, level: Array) -> SmoothBars:
+def smooth_bars(rows: Rows, noisy: tuple[int, ...], level: Array) -> SmoothBars:
     """From standardised rows of several data sets. Those that are to be `level` get their mean variance throughout."""
     rows = full(rows)
     weight = np.repeat(rows.weight[:, None], rows.z.shape[1], 1)
@@ -52,4 +52,7 @@ def smooth_bars(rows: Rows, level: Array) -> SmoothBars:
     apart = np.subtract.outer(np.arange(_KNOTS), np.arange(_KNOTS))
     weight, value, variance = np.moveaxis(np.exp(-abs(apart) / width) @ totals, -1, 0)
     variance = variance / weight
-    return SmoothBars(value / weight, np.log(variance + 1e-6 * variance.mean(-1, keepdims=True) + 1e-300))
+    knots, logs = value / weight, np.log(variance + 1e-6 * variance.mean(-1, keepdims=True) + 1e-300)
+    sd = np.sqrt(np.maximum(variance[..., 1:], variance[..., :-1]))
+    steepness = (sd * abs(np.diff(logs)) / np.maximum(np.diff(knots), sd / 4 + 1e-300))[:, list(noisy)]
+    return SmoothBars(knots, logs, STEEPEST_WEIGHTS / steepness.max((1, 2), initial=STEEPEST_WEIGHTS))

@@ -58,6 +58,8 @@ FAR_OUT, FAR_OUT_DISTANCE = 10.0, 2.8
 DRIFT, DRIFT_Z = 0.5, 3.0
 # Their two weightings disagree beyond this p-value, and the one that trusts the bars less is taken.
 DISAGREEMENT = 0.005
+# How far the logarithm of a smoothed weight may change within one error bar of x. The stencil cannot follow more.
+STEEPEST_WEIGHTS = 0.25
 # A Newton step of s standard errors leaves an error of about s**2 / sqrt(rows). It is the last when that is below this.
 LAST_STEP = 0.03
 MOST_STEPS = 12
