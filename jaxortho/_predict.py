@@ -158,7 +158,8 @@ def predict(
 
         list(Engine.on("cpu").each(fill, range(0, rows.size, step)))
     result[:, :, np.broadcast_to(rows.weight[0] == 0, rows.size)] = np.nan
-    return Prediction(*(result[..., 0] if form.q == 1 else result), notes=_notes(fit))
+    guesses, new, means, sds = result[..., 0] if form.q == 1 else result
+    return Prediction(guesses, new, means, sds, notes=_notes(fit))
 
 
 def _notes(fit: Fit) -> tuple[str, ...]:

@@ -141,6 +141,7 @@ def survey(table: Table, moments_may_suffice: bool) -> Survey:
     if lottery.held:
         lottery.close(table)
         sample = padded(lottery.sample(SAMPLE_ROWS, found.moments.count))
+    assert sample is not None
     return found._replace(sample=sample)
 
 

@@ -94,7 +94,7 @@ def _fits():
         "batch-draws": batch(many, rule=short, keep_draws=True),
         "batch-quantiles-no-rows": batch(many, rule=jo.Laplace(100)),
         "batch-bars-follow-values": batch(simulate("fading", 2, 120), rule=jo.MLE()),
-        "batch-bad-member": batch({"x": [line["x"], line["x"][:9], []], "y": [line["y"], line["y"][:9], []]}, rule=jo.ODR()),
+        "batch-bad-member": batch({name: [own, own[:9], []] for name, own in bare.items()}, rule=jo.ODR()),
         "batch-keys": batch({"x": "age", "y": "light"}, table=table, by="site", rule=jo.OLS()),
         "batch-curves": batch(simulate("curve", 2, 30), model=jo.Curve(growth, start), rule=jo.ODR()),
     }  # fmt: skip

@@ -158,7 +158,8 @@ def test_a_curve_is_cured(bars):
     points, size = np.column_stack([true, 3 * np.exp(0.2 * true)]), np.array([0.3, 0.2])
     z, sizes = untidy.measure(rng, points, size, bars, true)
     if bars == "following x":
-        z = rng.normal(points, sizes := size * np.exp(-0.6 * true[:, None]))
+        sizes = size * np.exp(-0.6 * true[:, None])
+        z = rng.normal(points, np.hypot(sizes, [0, 0.2]))
     data = {"x": z[:, 0], "y": z[:, 1], "x_err": sizes[:, 0], "y_err": sizes[:, 1], "model": jo.Curve(growth, [2, 1])}
     fit = jo.fit(**data, rule=MAP)
     assert errors(fit, [3, 0.2]) < 3.5 and abs(fit.calibration.shift["beta"]).max() > 1

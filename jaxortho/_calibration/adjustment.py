@@ -1,8 +1,8 @@
 """From what the rows show to the change in a rule's answer.
 
 The data's share of the posterior is a Gaussian near the fit. Calibration gives that Gaussian another centre and a
-covariance that is nowhere smaller, and multiplies it by the prior again (as in Mueller 2013). The draws, or the optimum,
-then take the affine map from the old product to the new one.
+larger covariance, and multiplies it by the prior again. The draws, or the optimum, then take the affine map from the
+old product to the new one.
 """
 
 import math
@@ -78,7 +78,7 @@ def for_surface(case: Case, signs: Signs, corrected: Corrected | None) -> Adjust
 
 
 def for_any_likelihood(source: Source, at: Coordinates, prior: Prior, sound: Array) -> Adjustment:
-    """Without a surface there are no residuals to read. The plain sandwich is all, with the mean leverage for each row's."""
+    """Without a surface there are no residuals to read. The plain sandwich is all, at the rows' mean leverage."""
     observed, spare = source.total(scores_of_any_likelihood, at.point), 1 - at.root.shape[-1] / source.rows
     evidence = _evidence(observed / np.maximum(spare, 0.1)[:, None, None] + prior.precision, sound)
     return Adjustment(*_with_prior(evidence, _Trust(), prior), np.zeros((len(sound), 1)), np.ones((len(sound), 1)))

@@ -7,7 +7,8 @@ A stencil of five nodes along each axis of the noise gives it to order v**2. On 
 exact, and is the method of corrected moments. For a limit, F is replaced by its mean beyond the value given.
 
 The equations come in two weightings: by each row's own bars, and by `SmoothBars` at the nodes. The first is the more
-precise. The second stays unbiased where the bars are noisy or hold the row's own noise, as the correction is linear in v.
+precise. The second stays unbiased where the bars are noisy or hold the row's own noise, since the correction is
+linear in v.
 
 Axes: 2 weightings, e equations (for the surface's k coordinates, then for the noise's free unknowns),
 q responses, c columns, M nodes and N rows.
@@ -112,7 +113,8 @@ class _Nodes:
 
     def _variance(self, rows: Rows) -> Array:
         """F's, from rows whose arrays end in (M or 1, N)."""
-        return covariance_along(*[self.xp.moveaxis(self.normal, 1, -2)] * 2, rows._replace(var=rows.var.swapaxes(0, 1)))
+        normal = self.xp.moveaxis(self.normal, 1, -2)
+        return covariance_along(normal, normal, rows._replace(var=rows.var.swapaxes(0, 1)))
 
     def _scattered(self, rows: Rows) -> list[tuple[Array, Rows]]:
         """At the fit's own sigma. Any value would leave the equations unbiased."""
@@ -180,7 +182,7 @@ class _Nodes:
             (chance, change), measured = self.inlier, first[:, :1]
             first, first_slope = chance * measured + change * (first - measured), change * first_slope
             second, second_slope = change * second + (chance - change) * measured * measured, chance * second_slope
-        return Moments(*(self.where_defined(own + 0 * gap) for own in (first, first_slope, second, second_slope)), None)
+        return Moments(*(self.where_defined(own + 0 * gap) for own in (first, first_slope, second, second_slope)))
 
     def instruments(self) -> tuple[Array, Array]:
         """What multiplies F in the surface's equations, and its square in the noise's: (2, e, q, M, N).

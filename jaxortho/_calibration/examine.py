@@ -68,7 +68,8 @@ def _review_sample(source: Source, point: Point, prior: Array, sample: Rows) -> 
     if source.table.engine.for_work(count * sample.size).accelerated:
         _, (patterns, sums), leverage = source.on_block(sample, _review_rows, point, prior)
         return patterns, sums, leverage
-    found, step, parts = _residuals_on_host(source, point, sample), max(_ROWS_IN_CACHE // sample.size, 1), []
+    parts: list[Any] = []
+    found, step = _residuals_on_host(source, point, sample), max(_ROWS_IN_CACHE // sample.size, 1)
     for start in range(0, count, step):
         part = Residuals(*(own if own is None else own[..., start : start + step, :] for own in found))
         patterns, *others = _review(source.structure, part, prior[start : start + step])

@@ -35,7 +35,7 @@ def signs_of(patterns: Patterns, enough_rows: Array) -> Signs:
 
     def judge(pattern: Pattern | None, least_size: float, side: int = 0, doubt: Array = 1.0) -> Sign:
         if pattern is None:
-            return Sign(*[members < 0] * 2, 0 * members, 0.0 * members)
+            return Sign(members < 0, members < 0, 0 * members, 0.0 * members)
         size, z = (array.reshape(len(members), -1) for array in pattern)
         evidence = np.where(abs(size) > least_size, side * z if side else abs(z), 0.0)
         where = evidence.argmax(1)
@@ -66,7 +66,7 @@ def sentences(
     uneven, _, bend, follow, hold_noise, noisy, too_alike = signs
 
     def say(where: Array, sentence: Callable[[int], str]) -> None:
-        for member in np.flatnonzero(where):
+        for member in np.flatnonzero(where).tolist():
             text[member] += "\n" * bool(text[member]) + sentence(member)
 
     def feature(sign: Sign, member: int) -> str:

@@ -94,7 +94,7 @@ def _clear_of_limits(found: Residuals) -> Array:
 
 
 def _slopes(values: Array, shapes: Array, bag: Bag, leverage: Array = 0.0) -> tuple[Pattern, Array]:
-    """Through the origin, with the shapes' sums of squares. The error is the larger of the classical and the jackknife's."""
+    """Through the origin, and the shapes' sums of squares. Errors are classical, or the jackknife's if larger."""
     xp, squares = namespace(shapes), shapes * shapes
     length = bag.total(squares) + 1e-30
     slope = bag.total(shapes * values) / length

@@ -75,7 +75,7 @@ class Moments(NamedTuple):
     first_slope: Array
     second: Array
     second_slope: Array
-    log_chance: Array  # of the observation, without the factor 1 / sd of a density
+    log_chance: Array = None  # of the observation, without the factor 1 / sd of a density
 
 
 def censored_moments(e: Array, limit: Array) -> Moments:

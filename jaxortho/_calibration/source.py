@@ -54,7 +54,8 @@ class Source:
         if self._in_numpy(rows.size, width):
             return self._call(kernel, arguments, rows)
         engine = self.table.engine.for_work(len(self.rows) * rows.size)
-        return rows, *engine.map(kernel, self.structure, (*arguments, rows), rows.size * width)
+        totals, each = engine.map(kernel, self.structure, (*arguments, rows), rows.size * width)
+        return rows, totals, each
 
     def scan(self, kernel: Kernel, *arguments: Any, width: int = 1) -> Iterator[tuple[Rows, Any, Any]]:
         """As `Table.scan`."""
@@ -77,4 +78,5 @@ class Source:
     def _call(self, kernel: Kernel, arguments: tuple[Any, ...], rows: Rows) -> tuple[Rows, Any, Any]:
         rows = padded(to_host(rows), rows.size) if rows.weight.shape[-1] == 1 else rows
         found = kernel(self.structure, *jax.tree.map(lambda array: np.asarray(array[0]), (*arguments, rows)))
-        return rows, *jax.tree.map(lambda array: np.asarray(array)[None], found)
+        totals, each = jax.tree.map(lambda array: np.asarray(array)[None], found)
+        return rows, totals, each

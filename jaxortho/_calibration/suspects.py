@@ -46,9 +46,9 @@ def suspects_in(found: Residuals, leverage: Array, z: Array) -> Suspects:
     pull, design = found.pull[..., members, index], found.design[..., members, index]
     furthest = abs(pull).argmax(0)[None]  # of several responses, a typo is in that one
     pull, design = np.take_along_axis(pull, furthest, 0)[0], np.take_along_axis(design, furthest[None], 1)[:, 0]
-    plain = [array[members, index] for array in (influence, found.information, found.weight)]
-    stacked = design, scores_of(found, leverage)[:, members, index], z[:, members, index]
-    return Suspects(*plain, pull, *(array.swapaxes(0, 1) for array in stacked))
+    influence, information, count = (own[members, index] for own in (influence, found.information, found.weight))
+    scores, z = (own[:, members, index].swapaxes(0, 1) for own in (scores_of(found, leverage), z))
+    return Suspects(influence, information, count, pull, design.swapaxes(0, 1), scores, z)
 
 
 def most_suspect(found: Iterable[Suspects | None]) -> Suspects | None:
