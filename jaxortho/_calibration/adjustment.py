@@ -69,7 +69,7 @@ def for_surface(case: Case, signs: Signs, corrected: Corrected | None) -> Adjust
     trust = _Trust()
     if isinstance(case.request.rule, Sampling):
         # A posterior is Student's t, and so wider than its curvature says by about this.
-        trust = trust._replace(allowed=np.nan_to_num(1 / spare - 1 + 3 / sums.information))
+        trust = trust._replace(allowed=np.nan_to_num(1 / spare - 1 + 4.5 / sums.information))
     if signs.uneven.found.any():
         trust = trust._replace(floor=np.where(signs.uneven.found, _least_floor(case, evidence.cov), 1.0))
     if signs.bend.suspected.any():

@@ -35,7 +35,7 @@ def deserve_a_look(found: Residuals, leverage: Array, count: Array) -> Array:
     """Rows with influence that lie far from the fit or far out, among `count` in all. Most data sets have none."""
     xp, count = namespace(leverage), count[..., None]
     far = (found.pull * found.pull).sum(0) > xp.minimum(9.0, count / 3) * (1 - leverage)
-    far_out = leverage * found.weight > xp.clip(4.5 * len(found.design) / count, 0.15, 0.85)
+    far_out = leverage * found.weight > xp.clip(4.5 * len(found.design) / count, 0.15, 0.75)
     return (far | far_out) & (influence_of(found, leverage) > _HARMLESS)
 
 

@@ -29,7 +29,7 @@ OUTLIERS_IN_X = 1.2
 # --- The sandwich
 
 # A row that alone fixes a parameter has leverage 1, and its residual of 0 would be scaled without bound.
-MOST_LEVERAGE = 0.9
+MOST_LEVERAGE = 0.8
 # A row with leverage h takes h (1.5 + 70 / rows) of its variance from the scatter's trend. On lognormal x with noise in
 # proportion, that lifts coverage by two to three points at 30 and at 250 rows.
 TREND_SHARE, TREND_ROWS = 1.5, 70.0
