@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxortho._arrays import Array
 from jaxortho._form import Form, Frame, UserFunction, log_sum, response_term, shares
-from jaxortho._linalg import LOG_TWO_PI, Factor, Vector, dot, error_matrix
+from jaxortho._linalg import LOG_TWO_PI, Factor, Matrix, Vector, dot, error_matrix
 from jaxortho._population import mixture
 from jaxortho._projection import Constraint, Foot, Tangent, partials, project
 from jaxortho._quadrature import Quadrature, nodes
@@ -66,6 +66,12 @@ class Bent(Form):
 
         return -jax.vmap(lambda direction: jax.jvp(gap, (values,), (direction,))[1])(directions)
 
+    def mean_distance(self, values: Values, rows: Rows, frame: Frame, shift: Array) -> Array:
+        if self.q > 1 or not self.noisy:
+            return 0.0
+        constraint, at = self.constraint(values, rows, frame), [shift[column] for column in self.movable]
+        return _outward_offset(constraint, at, error_matrix(rows, self.movable))
+
     def foot(self, values: Values, rows: Rows, frame: Frame) -> Foot:
         shift, stuck = [jnp.zeros(rows.size)] * len(self.movable), jnp.zeros(rows.size, bool)
         if self.noisy:
@@ -100,6 +106,15 @@ class Bent(Form):
             at_foot = self.constraint(values, rows, frame)([foot.shift[column] for column in self.movable])
             white = Factor(jax.lax.stop_gradient(tangent.cov)).whiten(at_foot)
         return jnp.stack(white), squares
+
+
+def _outward_offset(constraint: Constraint, shift: Vector, errors: Matrix) -> Array:
+    """Noise carries more points to a bend's outer side: by half the curvature times the variance along the surface."""
+    tangent = Tangent(constraint, shift, errors)
+    (lean,), ((variance,),) = tangent.leans, tangent.cov
+    _, hessian = partials(lambda at: [slope[0] for slope in partials(constraint, at)[1]], shift)
+    along = [[entry - a * b / variance for entry, b in zip(row, lean)] for row, a in zip(errors, lean)]
+    return 0.5 * sum(dot(a, b) for a, b in zip(hessian, along))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,10 +232,7 @@ class Level(Bent):
         # One more step, so that the foot moves with the parameters.
         shift = self.tangent(values, inlier, frame, foot).nearest()
         tangent = Tangent(constraint, shift, errors)
-        (gradient,), (lean,), ((variance,),) = tangent.gradients, tangent.leans, tangent.cov
-        _, hessian = partials(lambda at: [slope[0] for slope in partials(constraint, at)[1]], shift)
-        along = [[entry - a * b / variance for entry, b in zip(row, lean)] for row, a in zip(errors, lean)]
-        offset = 0.5 * sum(dot(a, b) for a, b in zip(hessian, along))
+        (gradient,), offset = tangent.gradients, _outward_offset(constraint, shift, errors)
         steepness = sum(jnp.square(slope * frame.metric[column]) for slope, column in zip(gradient, self.movable))
         terms = []
         for (share, own), mean in zip(parts, (offset, 0.0)):

@@ -132,6 +132,10 @@ class Form:
         """Minus F's derivative along each of `directions` in the parameters: (directions, equations, rows)."""
         raise NotImplementedError
 
+    def mean_distance(self, values: Values, rows: Rows, frame: Frame, shift: Array) -> Array:
+        """The mean of F's distance for rows whose nearest points lie at `shift`. It is 0 unless the surface bends."""
+        return 0.0
+
     def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[Array, Array]:
         """Each row's expected true point (columns, rows), and its probability of being an outlier."""
         raise NotImplementedError

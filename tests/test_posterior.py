@@ -1,9 +1,11 @@
 """Draws against posteriors that are written out here, in NumPy, from the definitions."""
 
 import arviz as az
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from numpyro.infer import MCMC, NUTS
 from scipy.stats import norm
 
 import jaxortho as jo
@@ -79,6 +81,19 @@ def test_posterior_with_errors_and_a_scatter_near_zero():
 
     draws = np.concatenate([flat_draws(fit), [fit.population[name][..., 0] for name in ("x_mean", "x_sd")]])
     assert errors_from(draws, *importance_quantiles(log_density, draws)) < LIMIT
+
+
+def test_a_mixture_without_calibration_is_the_posterior_of_log_density():
+    data = simulate("uneven", 120, population="two clumps") | {"model": jo.Linear(population=2)}
+    fn, rows, start, constrain = jo.log_density(**data)
+    with jax.enable_x64(True):
+        sampler = NUTS(potential_fn=lambda position: -fn(position, rows), dense_mass=True)
+        chain = MCMC(sampler, num_warmup=500, num_samples=8000, progress_bar=False)
+        chain.run(jax.random.key(0), init_params=jax.numpy.asarray(start))
+        named = jax.jit(jax.vmap(constrain))(chain.get_samples())
+        reference = np.stack([named["beta"][:, 0], named["intercept"], named["sigma"]]).reshape(3, 2, -1)
+    draws = flat_draws(jo.fit(**data, rule=jo.NUTS(draws=4000, calibrate=False)))
+    assert errors_between(draws, reference) < LIMIT < errors_between(draws * [[[1.01]], [[1]], [[1]]], reference)
 
 
 def test_grid_agrees_with_nuts():

@@ -12,6 +12,7 @@ from scipy.stats import binomtest
 import jaxortho as jo
 from benchmarks import untidy
 from benchmarks.calibration import fit_all, held
+from benchmarks.designs import fit_many
 from tests.support import assert_same, failed_fit, simulate
 
 MAP, PLAIN = jo.MAP(), jo.MAP(calibrate=False)
@@ -122,6 +123,13 @@ def test_odr_keeps_its_estimate_and_its_errors_reach_the_truth(design):
     fits, plain = fit_all(samples, jo.ODR()), fit_all(samples, jo.ODR(calibrate=False))
     assert_array_equal(fits.figures.estimate, plain.figures.estimate)
     assert held(fits, untidy.LINE).mean(0).min() > 0.87 and held(plain, untidy.LINE).mean(0).min() < 0.7
+
+
+def test_odr_on_a_curve_reaches_past_the_bias_from_its_bend():
+    data, truth = simulate("curve", 64, 1000, name="parabola"), [1, 0.2, 0.5]
+    fits, plain = (fit_many(data, rule=jo.ODR(calibrate=own)) for own in ("auto", False))
+    assert held(fits, truth).mean(0).min() > 0.87 and held(plain, truth).mean(0).min() < 0.3
+    assert sum(map(bool, fits.findings)) <= 3 and "past that bias" in " ".join(repr(fits[0]).split())
 
 
 def test_a_weak_prior_changes_nothing_and_a_strong_one_keeps_its_weight():

@@ -66,6 +66,9 @@ def for_surface(case: Case, signs: Signs, corrected: Corrected | None) -> Adjust
             # The estimate is least squares by definition, so its errors must reach to where the truth may be.
             step, cov = 0 * step, cov + outer(step, step)
         evidence.centre[solved], evidence.cov[solved], evidence.alone[solved] = step[solved], cov[solved], True
+    if case.least_squares and case.form.curved:
+        bias = curvature_bias(case)[case.sound]
+        evidence.cov[case.sound] += outer(bias, bias)
     trust = _Trust()
     if isinstance(case.request.rule, Sampling):
         # A posterior is Student's t, and so wider than its curvature says by about this.
@@ -75,6 +78,13 @@ def for_surface(case: Case, signs: Signs, corrected: Corrected | None) -> Adjust
     if signs.bend.suspected.any():
         trust = trust._replace(caution=np.where(signs.bend.suspected, sandwich.few_rows_factor(sums), 1.0))
     return Adjustment(*_with_prior(evidence, trust, case.prior), *_for_sigma(case, corrected))
+
+
+def curvature_bias(case: Case) -> Array:
+    """How far a bend pulls least squares off. It set the scores' sum to 0, but without the distances' mean."""
+    sums = case.examined.sums
+    bias = matvec(matrix_function(sums.bread, lambda sizes: np.maximum(sizes, 1e-12) ** -0.5), sums.gradient)
+    return np.where(case.posed.problem.at_bound(case.at.position)[:, None], 0.0, bias)
 
 
 def for_any_likelihood(source: Source, at: Coordinates, prior: Prior, sound: Array) -> Adjustment:

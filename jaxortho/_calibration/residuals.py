@@ -120,6 +120,10 @@ def residuals_of(structure: Structure, point: Point, rows: Rows) -> Residuals:
         factor = Factor(covariance_along(normal[:, None], normal, scattered))  # x's noise joins the responses
         return xp.stack(factor.whiten(list(design.swapaxes(0, 1))), 1)
 
+    if form.curved:  # the mean is a second-order term, and holds only while it is small
+        gap = gap - xp.clip(
+            xp.nan_to_num(form.mean_distance(values, scattered, frame, shift)), -1 / precision, 1 / precision
+        )
     pull, design = white(gap[None])[0], white(form.design(values, directions, place, frame))
     tilt, information = None, xp.ones(rows.size)
     if structure.free_sigma and form.scatter == "vertical" and form.noisy and form.q == 1:

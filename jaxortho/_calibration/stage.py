@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxortho._arrays import Array
 from jaxortho._calibration import thresholds
-from jaxortho._calibration.adjustment import Adjustment, for_any_likelihood, for_surface
+from jaxortho._calibration.adjustment import Adjustment, curvature_bias, for_any_likelihood, for_surface
 from jaxortho._calibration.apply import adjusted, in_standard_errors
 from jaxortho._calibration.case import Case
 from jaxortho._calibration.coordinates import coordinates_of, prior_of
@@ -56,6 +56,8 @@ def _review(case: Case, report: Calibrated, trouble: Array) -> Adjustment | None
     if not case.wanted:
         return None
     report.method[case.sound] = Method.SANDWICH.value
+    if case.least_squares and case.form.curved:
+        report.method[case.sound & (np.square(curvature_bias(case)).sum(1) > 0.25)] = Method.BIAS_INCLUDED.value
     if corrected and case.least_squares:
         report.method[corrected.solved] = Method.BIAS_INCLUDED.value
     elif corrected:
