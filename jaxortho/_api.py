@@ -17,6 +17,7 @@ from jaxortho._form import Constants
 from jaxortho._members import members_of
 from jaxortho._mode import find_mode
 from jaxortho._models import Linear, Model
+from jaxortho._parameters import in_the_data_units
 from jaxortho._pipeline import Job, pose
 from jaxortho._problem import Request, refuse_unusable_options
 from jaxortho._progress import progress_bar
@@ -27,7 +28,8 @@ from jaxortho._sources import as_dataset
 
 def _single_job(x: Any, y: Any, model: Model, rule: Rule, seed: int, device: Any, options: dict[str, Any]) -> Job:
     require_count("seed", seed, 0)
-    request = Request(as_dataset(x, y, options), model, rule)
+    data = as_dataset(x, y, options)
+    request = Request(data, in_the_data_units(model, data.layout), rule)
     refuse_unusable_options(request)
     kept = getattr(rule, "chains", 1) * getattr(rule, "draws", 0) * (request.data.layout.p + 8)
     require(kept <= MAX_KEPT_NUMBERS, f"These draws would be {kept:.1e} numbers; the limit is {MAX_KEPT_NUMBERS:.0e}.")
@@ -102,6 +104,7 @@ def fit_many(
     require_choice("keep_draws", keep_draws, (False, True))
     with numerics():
         members = members_of(xs, ys, by, data_options)
+        model = in_the_data_units(model, members.layout)
         refuse_unusable_options(Request(members.example, model, rule))
         batch = Batch(members, model, rule, Engine.on(device), int(seed), keep_draws)
         try:

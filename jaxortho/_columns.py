@@ -9,6 +9,9 @@ import numpy as np
 
 from jaxortho._arrays import Array
 from jaxortho._errors import DataError, require
+from jaxortho._units import converted, step_factor, unit_of
+
+_CATEGORIES = "Give each level but one a column of 0 and 1, as pandas.get_dummies(drop_first=True) does."
 
 
 class Columns:
@@ -67,15 +70,21 @@ def labelled(value: Any) -> dict[str, Any] | None:
     return dict(value.items()) if named else None
 
 
+def require_one_index(columns: dict[str, Any]) -> None:
+    """Rows are paired by position, so pandas objects that label them differently are refused."""
+    indexes = [(label, own.index) for label, own in columns.items() if hasattr(own, "iloc")]
+    for label, index in indexes[1:]:
+        first, expected = indexes[0]
+        require(
+            len(index) != len(expected) or index is expected or index.equals(expected),
+            f"{first} and {label} have different indexes. Align them with .reindex or .loc, "
+            "or pass .to_numpy() to pair their rows by position.",
+        )
+
+
 def misplaced(names: Sequence[Any], expected: Sequence[Any]) -> bool:
     """Whether one of the expected names stands in another column's place."""
     return any(name != own and name in expected for name, own in zip(names, expected) if name)
-
-
-def unit_of(value: Any) -> Any:
-    """The Astropy or Pint unit, if there is one."""
-    unit = getattr(value, "unit", None) or getattr(value, "units", None)
-    return unit if type(unit).__module__.startswith(("astropy", "pint")) else None
 
 
 def _on_accelerator(array: jax.Array) -> bool:
@@ -83,7 +92,24 @@ def _on_accelerator(array: jax.Array) -> bool:
 
 
 def numbers(value: Any, label: str) -> Array:
-    """A numeric array with NaN where an entry is missing. Numeric arrays are not copied."""
+    """As `magnitudes`, for an argument whose unit nothing could be converted to."""
+    require(unit_of(value) is None, f"{label} has a unit. Give bare numbers, in the units of the data.")
+    return magnitudes(value, label)
+
+
+def _is_categorical(value: Any) -> bool:
+    """Its codes or labels may be numbers, but they are no quantity."""
+    kind = value.dtype if hasattr(value, "dtype") else getattr(value, "type", None)
+    return not isinstance(kind, np.dtype) and str(kind).lower().startswith(("categor", "enum", "dictionary"))
+
+
+def magnitudes(value: Any, label: str) -> Array:
+    """A numeric array with NaN where an entry is missing, and without any unit. Numeric arrays are not copied."""
+    require(not _is_categorical(value), f"{label} holds categories, not numbers. {_CATEGORIES}")
+    if isinstance(value, list | tuple) and not {type(entry) for entry in value} <= {float, int, str}:
+        require(all(unit_of(entry) is None for entry in value), f"{label} is a list of quantities. Make it one array.")
+        if any(np.ma.isMaskedArray(entry) for entry in value):
+            value = [magnitudes(entry, label) for entry in value]
     if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer) and _on_accelerator(value):
         return value
     mask: Any = getattr(value, "mask", None)
@@ -93,7 +119,7 @@ def numbers(value: Any, label: str) -> Array:
         raise DataError(f"{label} is traced by JAX. Use fit_many for batches, or log_density.") from None
     except (TypeError, ValueError) as error:
         raise DataError(f"{label} is not a rectangular array of numbers: {error}") from None
-    masked = isinstance(mask, np.ndarray) and mask.any()
+    masked = isinstance(mask, np.ndarray | np.bool_) and mask.any()
     if array.dtype.kind in "OUST":
         array = _parse(np.where(mask, np.array(None), array) if masked else array, label)
     require(
@@ -113,17 +139,20 @@ def _parse(array: np.ndarray, label: str) -> np.ndarray:
             where = f" in row {index[0]}" if index else ""
             comma = isinstance(entry, str) and "," in entry
             hint = " Read the file with its decimal or thousands mark declared." if comma else ""
+            if isinstance(entry, str) and entry.strip()[:1] in ("<", ">"):
+                hint = ' Put the number here, and its "<" or ">" in y_limit.'
+            elif isinstance(entry, str) and label.startswith("x") and not any(map(str.isdigit, entry)):
+                hint = f" Are these categories? {_CATEGORIES}"
             raise DataError(f"{label} holds {entry!r}{where}, which is not a number.{hint}") from None
     return parsed
 
 
-def in_unit(error: Any, unit: Any, label: str) -> Array:
+def error_in(error: Any, unit: Any, label: str) -> Array:
     """An error bar in the unit of its value. A bare number is taken to be in that unit already."""
-    own, array = unit_of(error), numbers(error, label)
-    if own is None or (unit is not None and own == unit):
-        return array
-    require(unit is not None, f"{label} is in {own}, but its value has no unit. Give units to both or neither.")
-    try:
-        return array * float(numbers((1.0 * own).to(unit), label))
-    except (TypeError, ValueError):
-        raise DataError(f"{label} is in {own}, which does not convert to its value's {unit}.") from None
+    factor, array = step_factor(unit_of(error), unit, label), magnitudes(error, label)
+    return array if factor == 1 else array * factor
+
+
+def value_in(value: Any, unit: Any, label: str) -> Array:
+    """As `error_in`, for a value."""
+    return converted(magnitudes(value, label), unit_of(value), unit, label)

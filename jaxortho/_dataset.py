@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxortho._arrays import Array
-from jaxortho._columns import Columns, in_unit, is_table, labelled, misplaced, numbers, unit_of
+from jaxortho._columns import Columns, error_in, is_table, labelled, magnitudes, misplaced, numbers, require_one_index
 from jaxortho._errors import MAX_PREDICTORS, DataError, require, require_choice
+from jaxortho._keys import limit_sides
+from jaxortho._units import unit_of
 
 Pair = tuple[int, int]
 
@@ -111,6 +114,8 @@ class Arguments:
     def __init__(self, table: Any = None, batched: bool = False) -> None:
         self.table = None if table is None else Columns(table)
         self.batched = batched
+        self.read: dict[str, Any] = {}  # the arguments with a value for each row, by label
+        self.members: dict[str, int] = {}  # the length of each argument's batch axis
 
     def dataset(
         self,
@@ -149,11 +154,15 @@ class Arguments:
             corr=self.correlations(corr, layout, size, set(errors)),
             cov=None if cov is None else self.covariance(cov, size, names),
             counts=None if counts is None else self.per_row(counts, "counts", size),
-            y_limit=None if y_limit is None else self.per_row(y_limit, "y_limit", size),
+            y_limit=None if y_limit is None else self.per_row(y_limit, "y_limit", size, limit_sides),
             missing=missing,
         ).with_errors(errors)
-        lengths = sorted({len(array) for array in data.arrays} - {1})
-        require(len(lengths) <= 1, f"The leading batch axes differ: {lengths}. Length 1 means shared.")
+        require_one_index(self.read)
+        lengths = {label: length for label, length in self.members.items() if length != 1}
+        require(
+            len(set(lengths.values())) <= 1,
+            f"The leading batch axes differ: {lengths}. Length 1 means shared, so one error for each column is (1, columns).",
+        )
         return data
 
     def lookup(self, value: Any, argument: str) -> tuple[Any, str]:
@@ -165,8 +174,10 @@ class Arguments:
             raise DataError(f"{argument} is the name {value!r}, but no table was given.")
         return self.table.column(value, argument), f"{argument} (column {value!r})"
 
-    def with_batch_axis(self, array: Array) -> Array:
-        return array if self.batched and array.ndim else array[None]
+    def with_batch_axis(self, array: Array, label: str) -> Array:
+        array = array if self.batched and array.ndim else array[None]
+        self.members[label] = len(array)
+        return array
 
     def values(self, value: Any, argument: str) -> _Values:
         if is_table(value):
@@ -181,7 +192,7 @@ class Arguments:
         parts, names, units, _ = _Values([], [], [], False)
         for column, name in columns:
             label = f"{argument} (column {name!r})" if name else argument
-            array = self.with_batch_axis(numbers(column, label))
+            array, self.read[label] = self.with_batch_axis(magnitudes(column, label), label), column
             shapes = "(B, N) or (B, N, columns)" if self.batched else "(N,) or (N, columns)"
             require(array.ndim in (2, 3), f"{label} has shape {np.shape(column)}; it must be {shapes}.")
             parts.append(array[..., None] if array.ndim == 2 else array)
@@ -193,9 +204,9 @@ class Arguments:
         )
         return _Values(parts, names, units, not listed and array.ndim == 2)
 
-    def per_row(self, value: Any, argument: str, size: int, unit: Any = False) -> Array:
+    def per_row(self, value: Any, argument: str, size: int, read: Callable[..., Array] = numbers) -> Array:
         column, label = self.lookup(value, argument)
-        array = self.with_batch_axis(numbers(column, label) if unit is False else in_unit(column, unit, label))
+        array, self.read[label] = self.with_batch_axis(read(column, label=label), label), column
         shape = array.shape[1:]
         bars = " Asymmetric bars are not supported." if shape in ((2, size), (size, 2)) else ""
         matrix = " Rows must be independent." if shape == (size, size) else ""
@@ -229,7 +240,9 @@ class Arguments:
         else:
             return self.error_matrix(value, argument, values, size)
         return {
-            column: entry if callable(entry) else self.per_row(entry, argument, size, values.units[column])
+            column: entry
+            if callable(entry)
+            else self.per_row(entry, argument, size, partial(error_in, unit=values.units[column]))
             for column, entry in entries.items()
         }
 
@@ -238,13 +251,15 @@ class Arguments:
 
     def error_matrix(self, value: Any, argument: str, values: _Values, size: int) -> dict[int, Array]:
         width = len(values.names)
-        shape = self.with_batch_axis(numbers(value, argument)).shape[1:]
+        shape = self.with_batch_axis(magnitudes(value, argument), argument).shape[1:]
         require(
             shape in ((), (1, width), (size, width)) or (shape == (width,) and size != width),
             f"{argument} has shape {shape}. Give a scalar, one value for each column, (1, {width}), "
             f"or one for each entry, ({size}, {width}).",
         )
-        converted = {unit: self.with_batch_axis(in_unit(value, unit, argument)) for unit in set(values.units)}
+        converted = {
+            unit: self.with_batch_axis(error_in(value, unit, argument), argument) for unit in set(values.units)
+        }
         columns = [converted[unit] for unit in values.units]
         return {
             index: (array[..., index] if shape else array).reshape(len(array), shape[0] if len(shape) == 2 else 1)
@@ -271,8 +286,7 @@ class Arguments:
         if hasattr(column, "iloc") and column.shape == (width, width):
             order = [list(column.columns).index(name) for name in _ordered(list(column.columns), names, "cov")]
             column = column.iloc[order, order]
-        require(unit_of(column) is None, f"{label} has a unit. Give bare numbers in the columns' own units.")
-        array = self.with_batch_axis(numbers(column, label))
+        array = self.with_batch_axis(numbers(column, label), label)
         require(
             array.shape[1:] in ((width, width), (1, width, width), (size, width, width)),
             f"{label} has shape {array.shape[1:]}; give ({width}, {width}) or ({size}, {width}, {width}), "

@@ -37,6 +37,7 @@ class Fitted(NamedTuple):
     edges: Array  # between those bins, in the first predictor's own units
     extent: Array  # each column's least and greatest value, (2, columns), in the user's units
     uncalibrated: Array = None  # the posterior's own draws, where calibration changed them
+    tally: tuple[int, ...] = (0, 0, 0)  # upper limits, lower limits and dropped rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,6 +115,7 @@ def fit_one(job: Job) -> Fit:
         edges,
         np.stack([survey.low.z[0, :, 0], survey.high.z[0, :, 0]]),
         None if outcome.uncalibrated is None else np.asarray(outcome.uncalibrated[0]),
+        tuple((survey.tally[0] * [1, 1, request.data.missing == "drop"]).tolist()),
     )
     figures, diagnostics, stats = jax.tree.map(lambda array: array[0], (figures, diagnostics, to_host(outcome.stats)))
     return Fit(

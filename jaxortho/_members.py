@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from jaxortho._arrays import Array, next_power_of_two
-from jaxortho._columns import Columns
+from jaxortho._columns import Columns, require_one_index
 from jaxortho._dataset import Arguments, Dataset, Layout
 from jaxortho._errors import DataError, require
+from jaxortho._keys import labels_of
 from jaxortho._rows import structure
 from jaxortho._sources import as_dataset, check_options
 
@@ -80,7 +81,7 @@ class Members:
 def members_of(xs: Any, ys: Any, by: Any, options: dict[str, Any]) -> Members:
     check_options(options)
     if by is not None:
-        return _grouped(as_dataset(xs, ys, options), by, options.get("table"))
+        return _grouped(as_dataset(xs, ys, options), by, options.get("table"), {"x": xs, "table": options.get("table")})
     require(not isinstance(xs, Dataset), "A Dataset is one data set. Pass a list of them, or group its rows with by=.")
     require("table" not in options, "With a table, say which column tells the data sets apart: by=...")
     if isinstance(xs, list | tuple) or isinstance(ys, list | tuple):
@@ -122,28 +123,24 @@ def _listed(arguments: dict[str, Any]) -> Members:
     return Members(np.arange(len(listed)), listed=listed)
 
 
-def _grouped(data: Dataset, by: Any, table: Any) -> Members:
+def _grouped(data: Dataset, by: Any, table: Any, indexed: dict[str, Any]) -> Members:
     require(data.chunks is None, "by= needs rows that are held in memory.")
     require(table is not None or not isinstance(by, str), f"by is the name {by!r}, but no table was given.")
     several = table is not None and isinstance(by, list | tuple) and len(by) != data.size
     require(not several, "by takes one column. Join several into one key first.")
     column = Columns(table).column(by, "by") if isinstance(by, str) else by
-    labels = np.asarray(column)
+    require_one_index(indexed | {"by": column})
+    labels, absent = labels_of(column)
     require(
-        labels.shape == (data.size,), f"by has shape {labels.shape}; it needs one key for each row, ({data.size},)."
+        absent.shape == (data.size,), f"by has shape {absent.shape}; it needs one key for each row, ({data.size},)."
     )
-    absent = np.ma.getmaskarray(column) if np.ma.isMaskedArray(column) else np.zeros(data.size, bool)
-    if labels.dtype.kind == "O":
-        absent = absent | np.array([label is None or str(label) in ("nan", "<NA>", "NaT") for label in labels], bool)
-    else:
-        absent = absent | (labels != labels)
     if data.missing == "raise" and absent.any():
         filled = np.any([~np.isnan(np.asarray(part[0], float)).all(1) for part in data.parts], 0)
         first = np.argmax(absent & filled)
         require(not (absent & filled).any(), f'by is missing in row {first}. Fill it in, or pass missing="drop".')
     rows = np.flatnonzero(~absent)
     try:
-        keys, groups, sizes = np.unique(labels[rows], return_inverse=True, return_counts=True)
+        keys, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     except TypeError:
         raise DataError("by mixes kinds of key, such as numbers and text. Convert them to one kind.") from None
     ordered, ends = data.pick_rows(rows[np.argsort(groups, kind="stable")]), np.cumsum(sizes)

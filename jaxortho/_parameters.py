@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxortho._arrays import Array
-from jaxortho._columns import numbers
+from jaxortho._columns import numbers, value_in
+from jaxortho._dataset import Layout
 from jaxortho._errors import DataError, require
+from jaxortho._models import Linear
 from jaxortho._priors import Exponential, Foreign, HalfNormal, Prior
 from jaxortho._rules import MAP, Grid, Rule, Sampling
 from jaxortho._space import HELD, LOC, LOWER, PRIOR, SCALE, SKEW, UPPER, Slot, Space
+from jaxortho._units import slope_unit, unit_of
 
 
 class Skew(NamedTuple):
@@ -46,6 +49,21 @@ class StatedPrior(NamedTuple):
     prior: Any  # None on the sphere
     lower: float
     upper: float
+
+
+def in_the_data_units(model: Any, layout: Layout) -> Any:
+    """The model, with any quantities among a line's fixed slopes and intercept made bare numbers."""
+    if not (isinstance(model, Linear) and model.fixed and any(unit_of(own) for own in model.fixed.values())):
+        return model
+    fixed, columns = dict(model.fixed), Choices(None, layout.names[:-1]).keys("beta", (layout.p,))
+    columns |= {"beta": 0} if len(set(layout.units[:-1])) == 1 else {}
+    for name, value in fixed.items():
+        if name == "intercept":
+            fixed[name] = value_in(value, layout.units[-1], "fixed['intercept']")
+        elif name in columns and unit_of(value):
+            unit = slope_unit(layout.units[-1], layout.units[columns[name]], unit_of(value))
+            fixed[name] = value_in(value, unit, f"fixed[{name!r}]")
+    return replace(model, fixed=fixed)
 
 
 def element_names(name: str, shape: tuple[int, ...], labels: Sequence[str] | None = None) -> list[str]:

@@ -11,7 +11,7 @@ from jaxortho import _curve_plan, _grid, _line_plan, _subsample
 from jaxortho._arrays import Array, put, take
 from jaxortho._calibration.stage import calibrate
 from jaxortho._engine import Engine, is_new
-from jaxortho._errors import DataError, flag
+from jaxortho._errors import MAX_MAGNITUDE, DataError, flag
 from jaxortho._form import places
 from jaxortho._locate import Structure, locate
 from jaxortho._mode import find_mode
@@ -65,6 +65,10 @@ def _pose(job: Job, locator: Locator | None) -> list[Posed]:
     table = Table.reading(request.data, job.engine, job.faults, locator, job.distributed)
     found = survey(table, planner.moments_may_suffice(request))
     faults = np.array([""], object) if job.faults is None else job.faults
+    size = np.maximum(abs(found.low.z), abs(found.high.z))[..., 0]
+    tiny, names = (size > 0) & (size < 1 / MAX_MAGNITUDE), request.data.layout.names
+    cause = f"has no value above {1 / MAX_MAGNITUDE:g}. Give it in a smaller unit."
+    flag(faults, tiny.any(1), lambda member: f"Column {names[tiny[member].argmax()]!r} {cause}")
     planner.check(request, found, faults)
     if found.low.limit is not None and not request.model.priors:
         one_sided = found.has_limits & (found.low.limit == found.high.limit)[:, 0]

@@ -65,6 +65,15 @@ def parameter_draws(fit: Fit, count: int, seed: int = 0) -> Array:
         draws[:, where["sigma"]] = fitted.values[where["sigma"]] * np.tile(stretch, (2, 1))
     if fitted.form.outliers:
         draws[:, where["outlier_fraction"]] = np.clip(draws[:, where["outlier_fraction"]], 1e-9, 1 - 1e-9)
+    if fit.figures.bounds is not None:  # mirrored at a bound
+        (low, high), reported = fit.figures.bounds, draws[:, : len(fit.figures.estimate)]
+        inside = np.where(reported < low, 2 * low - reported, np.where(reported > high, 2 * high - reported, reported))
+        change = np.clip(inside, low, high) - reported
+        reported += change
+        if "height" in fitted.form.hidden:
+            draws[:, where["height"]] += (
+                change[:, where["intercept"]] + change[:, where["beta"]] @ fitted.frame.centre[:-1, None]
+            )
     return draws[:count]
 
 

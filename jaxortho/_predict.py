@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxortho._arrays import Array, next_power_of_two, outer
-from jaxortho._columns import Columns, in_unit, is_table, labelled, misplaced, numbers, unit_of
+from jaxortho._columns import Columns, is_table, labelled, magnitudes, misplaced, require_one_index, value_in
 from jaxortho._dataset import Arguments, Dataset, Layout
 from jaxortho._engine import Engine, numerics
 from jaxortho._errors import require, require_choice
 from jaxortho._fit import Fit, Fitted
-from jaxortho._form import Frame
 from jaxortho._line import Line
 from jaxortho._posterior import DEFAULT_PAIRS, MAX_PAIRS, by_name, central, parameter_draws, surface_at, surface_of
 from jaxortho._prediction import Prediction
@@ -24,6 +23,7 @@ from jaxortho._predictive import (
     with_scatter,
 )
 from jaxortho._rows import Rows, blocks
+from jaxortho._units import converted, quantity, step_factor, unit_of
 
 
 def _new_rows(values: Any, errors: Any, layout: Layout, table: Any, argument: str) -> Rows:
@@ -35,23 +35,25 @@ def _new_rows(values: Any, errors: Any, layout: Layout, table: Any, argument: st
     if isinstance(values, Mapping) or (is_table(values) and (layout.named or len(Columns(values).names) > len(names))):
         values, table = list(names), values
     elif not (is_table(values) or isinstance(values, str) or (table is not None and isinstance(values, list | tuple))):
-        array, unit = numbers(values, argument), unit_of(values)
+        array, unit = magnitudes(values, argument), unit_of(values)
         if array.ndim == 0 or (array.ndim == 1 and len(names) > 1):
-            values = array.reshape(1, -1) * (unit or 1)
+            values = array.reshape(1, -1) if unit is None else quantity(array.reshape(1, -1), unit)
     reader = Arguments(table)
     found = reader.values(values, argument)
     require(len(found.names) == len(names), f"{argument} has {len(found.names)} columns; the fit has {list(names)}.")
     require(not misplaced(found.names, names), f"{argument} has the columns {found.names}; the fit has {list(names)}.")
-    factors = [
-        1.0 if own is None else in_unit(1.0 * own, unit or None, argument) for own, unit in zip(found.units, units)
-    ]
+    given_units = found.units
     found = found._replace(names=list(names), units=[own or unit or None for own, unit in zip(found.units, units)])
     size = found.parts[0].shape[1]
     own_layout = Layout(names, len(names), found.scalar, False, True, units)
     data = Dataset(own_layout, tuple(found.parts)).with_errors(reader.errors(errors, f"{argument}_err", found, size))
     read = [rows for _, rows in blocks(data, max(size, 1))]
     require(read, f"{argument} has no rows.")
-    return Frame(np.zeros(len(names)), 1 / np.array(factors), None).standardise(read[0])
+    require_one_index(reader.read)
+    rows, pairs = read[0], list(zip(given_units, units))
+    z = np.stack([converted(own, *pair, argument) for own, pair in zip(rows.z[0], pairs)])[None]
+    factors = [1.0 if errors is None else step_factor(*pair, f"{argument}_err") for pair in pairs]
+    return rows._replace(z=z, var=rows.var * np.square(factors)[:, None])
 
 
 def _draw_count(draws: int | None, rows: int) -> int:
@@ -159,7 +161,7 @@ def predict(
         list(Engine.on("cpu").each(fill, range(0, rows.size, step)))
     result[:, :, np.broadcast_to(rows.weight[0] == 0, rows.size)] = np.nan
     guesses, new, means, sds = result[..., 0] if form.q == 1 else result
-    return Prediction(guesses, new, means, sds, notes=_notes(fit))
+    return Prediction(guesses, new, means, sds, notes=_notes(fit), units=fit.layout.units[p:])
 
 
 def _notes(fit: Fit) -> tuple[str, ...]:
@@ -203,10 +205,11 @@ def predict_x(
     require_choice("x_is", x_is, ("measured", "exact"))
     straight, (centre, spread, _) = isinstance(fitted.form, Line), fitted.frame
     require(within is None or not straight, "A line has one x for each y, and takes no within.")
+    ends = None if within is None else [value_in(end, fit.layout.units[0], "within") for end in within]
     with numerics():
         rows, rng = _new_rows(y, y_err, fit.layout, table, "y"), np.random.default_rng(seed)
         parameters = parameter_draws(fit, _draw_count(draws, rows.size), seed)
-        inverse = _Inverse(fitted, parameters, within)
+        inverse = _Inverse(fitted, parameters, ends)
         examples, outlier = _kinds_of_row(fitted, parameters, rng)
         scores, result = stratified_normal(rng, (len(parameters), 1)), np.empty((4, len(parameters), rows.size))
         # On a curve most of the noise goes through the inverse itself, and the rest through its tangent.
@@ -228,13 +231,13 @@ def predict_x(
             result[:, :, part] = guess, mean + sd * rng.standard_normal(sd.shape), mean, sd
     result[:, :, np.broadcast_to(rows.weight[0] == 0, rows.size)] = np.nan
     low, high = centre[0] + spread[0] * inverse.reach
-    return Prediction(result[0], result[1], result[2], result[3], (low, high), _notes(fit))
+    return Prediction(result[0], result[1], result[2], result[3], (low, high), _notes(fit), fit.layout.units[:1])
 
 
 class _Inverse:
     """Standardised x from y for each draw, with the slope dx/dy."""
 
-    def __init__(self, fitted: Fitted, parameters: Array, within: tuple[float, float] | None) -> None:
+    def __init__(self, fitted: Fitted, parameters: Array, within: list[float] | None) -> None:
         self.straight, self.reach = isinstance(fitted.form, Line), np.array([-np.inf, np.inf])
         low, high = (np.asarray(within or fitted.extent[:, 0], float) - fitted.frame.centre[0]) / fitted.frame.spread[0]
         require(low < high, "within must be (low, high).")

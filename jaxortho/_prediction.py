@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 from jaxortho._arrays import Array
-from jaxortho._columns import numbers
+from jaxortho._columns import value_in
 from jaxortho._engine import Engine, numerics
 from jaxortho._errors import require
 
@@ -22,6 +22,7 @@ class Prediction:
     sds: np.ndarray
     reach: tuple[float, float] = (-np.inf, np.inf)  # values at these ends stand for all beyond them
     notes: tuple[str, ...] = ()  # where the rows belie what the prediction assumes
+    units: tuple[str, ...] = ("",)  # of each response
 
     @property
     def estimate(self) -> np.ndarray:
@@ -50,7 +51,7 @@ class Prediction:
     def density(self, value: Any) -> np.ndarray:
         """The new value's density at `value`, which broadcasts against the rows."""
         require(not (self.sds == 0).any(), "With no scatter and no error, a new value has no smooth density.")
-        value, total = numbers(value, "value"), 0.0
+        value, total = value_in(value, self.units[0] if len(set(self.units)) == 1 else "", "value"), 0.0
         pairs = zip(value.shape[::-1], self.means.shape[:0:-1])
         fits = all(1 in pair or pair[0] == pair[1] for pair in pairs)
         require(

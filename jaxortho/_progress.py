@@ -17,7 +17,7 @@ _current: ContextVar[Any] = ContextVar("progress", default=None)
 def progress_bar(progress: bool | str, members: int | None = None) -> Iterator[None]:
     """With `members` the bar counts data sets; otherwise it follows the stages of one fit."""
     require_choice("progress", progress, ("auto", True, False))
-    watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    watched = "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)()
     if not (watched if progress == "auto" else progress):
         yield
         return

@@ -219,7 +219,12 @@ def _notes(fit: Any) -> list[tuple[str, str]]:
 
 
 def _title(fit: Any) -> str:
-    return f"{heading(fit)}, {fit.fitted.rows:,} rows" if fit.fitted else heading(fit)
+    if not fit.fitted:
+        return heading(fit)
+    *limits, dropped = fit.fitted.tally
+    kinds = [f"{count:,} {side} limit{'s' * (count > 1)}" for count, side in zip(limits, ("upper", "lower")) if count]
+    title = f"{heading(fit)}, {fit.fitted.rows:,} rows" + f", with {' and '.join(kinds)}" * bool(kinds)
+    return title + f"; {dropped:,} more dropped" * bool(dropped)
 
 
 def aligned(rows: list[list[str]]) -> str:

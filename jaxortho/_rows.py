@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxortho._arrays import Array, namespace, next_power_of_two
+from jaxortho._columns import error_in
 from jaxortho._dataset import Dataset, Layout, Pair
 from jaxortho._errors import MAX_MAGNITUDE, DataError, flag, name_rows, require
 
@@ -131,10 +132,10 @@ class _Reader:
         if limit is not None:
             self.check(limit, "y_limit", -1.0, 1.0)
             self.fault(limit != xp.round(limit), "y_limit is not -1, 0 or +1")
-        rows = self.counted(Rows(z, *self.errors(z), weight, limit))
+        rows = self.counted(Rows(z, *self.errors(z, limit), weight, limit))
         if data.sd_functions and locate:
             for _ in range(4):
-                rows = self.counted(Rows(rows.z, *self.errors(locate(rows)), rows.weight, rows.limit))
+                rows = self.counted(Rows(rows.z, *self.errors(locate(rows), limit), rows.weight, rows.limit))
         return rows
 
     def floats(self, array: Array) -> Array:
@@ -150,18 +151,26 @@ class _Reader:
         joined = np.empty((self.members, sum(shape[1] for shape in shapes), size))
         return np.concatenate(pieces, 1, out=joined, casting="unsafe")
 
-    def errors(self, true: Array) -> tuple[Array, dict[Pair, Array]]:
+    def errors(self, true: Array, limit: Array) -> tuple[Array, dict[Pair, Array]]:
         data, xp = self.data, self.xp
         if data.cov is not None:
-            return self.split_covariance(self.floats(data.cov))
+            cov = self.floats(data.cov)
+            if limit is not None and xp.isnan(cov).any():
+                of_y = np.arange(cov.shape[-1]) == data.layout.p
+                cov = xp.where(xp.isnan(cov) & (limit != 0)[..., None, None] & (of_y | of_y[:, None]), 0.0, cov)
+            return self.split_covariance(cov)
         if not data.has_errors:
             return xp.zeros((self.members, true.shape[1], 1)), {}
         given = data.sd | {j: _bars(f, true, j, data.layout) for j, f in data.sd_functions.items()}
+        corr = {pair: self.floats(value) for pair, value in data.corr.items()}
+        if limit is not None:  # a limit needs no bar
+            y = data.layout.p
+            given |= {y: _zero_at_limits(given[y], limit)} if y in given else {}
+            corr = {pair: _zero_at_limits(value, limit) if y in pair else value for pair, value in corr.items()}
         sd = self.join([given.get(j, np.zeros((1, 1)))[:, None] for j in range(true.shape[1])])
         if not (sd.min() >= 0 and sd.max() < MAX_MAGNITUDE):
             for column in given:
                 self.check(sd[:, column], _value_label(data.layout, column, data.layout.names[column], "_err"), 0.0)
-        corr = {pair: self.floats(value) for pair, value in data.corr.items()}
         for value in corr.values():
             self.check(value, "corr", -1.0, 1.0)
         var, cross = sd * sd, {(i, j): value * sd[:, i] * sd[:, j] for (i, j), value in corr.items()}
@@ -228,6 +237,11 @@ class _Reader:
         return safe._replace(weight=xp.where(keep, rows.weight, 0.0))
 
 
+def _zero_at_limits(values: Array, limit: Array) -> Array:
+    xp = namespace(values, limit)
+    return xp.where(xp.isnan(values) & (limit != 0), 0.0, values) if xp.isnan(values).any() else values
+
+
 def _value_label(layout: Layout, column: int, name: str, suffix: str = "") -> str:
     argument = "x" if column < layout.p else "y"
     return f"{argument}{suffix}" if name == argument else f"{argument}{suffix} (column {name!r})"
@@ -241,6 +255,6 @@ def _bars(function: Callable[..., Any], true: Array, column: int, layout: Layout
     if sum(parameter.default is parameter.empty for parameter in parameters) == 2:
         x, y = flat[:, : layout.p], flat[:, layout.p :]
         arguments = [x[:, 0] if layout.scalar_x else x, y[:, 0] if layout.q == 1 else y]
-    bars = np.abs(np.asarray(function(*arguments), dtype=np.float64))
+    bars = np.abs(error_in(function(*arguments), layout.units[column], "An error function's result"), dtype=np.float64)
     require(bars.shape in ((), (len(flat),)), f"An error function must return one value a row, not {bars.shape}.")
     return np.broadcast_to(bars, len(flat)).reshape(len(true), -1)

@@ -38,7 +38,8 @@ def dataset(
         corr: the correlation of the x and y errors, or `{(column, column): value}`.
         cov: the whole error covariance in place of the three above, shared or for each row, y last.
         counts: how often each row occurs; any real number from 0.
-        y_limit: -1 where the measured y is only known to lie below the value given, +1 above, else 0.
+        y_limit: -1 where the measured y is only known to lie below the value given, +1 above, else 0;
+            or "<", ">" and blanks. A limit needs no error bar.
         missing: `"raise"` or `"drop"`, for partly missing rows. Wholly blank rows are always skipped.
     """
     arguments = {"x": x, "y": y, "x_err": x_err, "y_err": y_err, "corr": corr, "cov": cov}

@@ -110,11 +110,13 @@ class Space:
     def sampled_entries(self) -> np.ndarray:
         return self.per_position(lambda slot, _: not slot.follows)
 
-    def numbers_of(self, name: str, table: Array) -> tuple[Slot, Array]:
-        """A parameter's slot, and its part of the table."""
+    def range_of(self, name: str, table: Array) -> tuple[Array, Array]:
+        """The least and the greatest value of each of a parameter's elements. One that is held has no bounds."""
         index = [slot.name for slot in self.slots].index(name)
-        start = sum(slot.size for slot in self.slots[:index])
-        return self.slots[index], table[..., start : start + self.slots[index].size]
+        start, kinds = sum(slot.size for slot in self.slots[:index]), np.array(self.slots[index].kinds)
+        own = table[..., start : start + len(kinds)]
+        lower = np.where(kinds == "fixed", -np.inf, own[..., LOWER, :])
+        return lower, np.where((kinds == "fixed") | (kinds == "folded"), np.inf, own[..., UPPER, :])
 
     def decode(self, position: Array, table: Array) -> tuple[Values, Array]:
         values: Values = {}

@@ -5,7 +5,6 @@ import json
 import os
 import uuid
 import zipfile
-import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
@@ -30,6 +29,7 @@ from jaxortho._priors import FAMILIES, Foreign
 from jaxortho._problem import Calibrated
 from jaxortho._quadrature import Quadrature
 from jaxortho._rules import MAP, MLE, NUTS, ODR, OLS, Grid, Laplace
+from jaxortho._saved_keys import key_as_json, key_from_json
 from jaxortho._summary import Catalogue, Figures, Frozen
 
 FORMAT_VERSION = 2
@@ -84,8 +84,8 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if callable(value):
         return {"function": None}
     array = np.asarray(value)
-    if array.dtype.kind == "O":
-        return {"objects": [own if type(own) in (bool, int, float, str) else str(own) for own in array.tolist()]}
+    if array.dtype.kind in "OT":
+        return {"objects" if array.dtype == object else "strings": [key_as_json(own) for own in array.tolist()]}
     arrays[name := f"array{len(arrays)}"] = array
     return {"array" if isinstance(value, np.ndarray) or array.ndim else "scalar": name}
 
@@ -105,7 +105,8 @@ def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         "foreign": lambda: Foreign(content),
         "absent prior": lambda: _AbsentPrior(content),
         "function": lambda: _absent_function,
-        "objects": lambda: np.array(content, object),
+        "objects": lambda: np.fromiter(map(key_from_json, content), object, len(content)),
+        "strings": lambda: np.array(content, np.dtypes.StringDType()),
         "array": lambda: arrays[content],
         "scalar": lambda: arrays[content][()],
     }
@@ -130,7 +131,7 @@ def save(fit: Fit | Fits, path: str | os.PathLike[str], *, rows: bool = False) -
     with numerics():
         content = {"fit": fit if rows else dataclasses.replace(fit, **{holder: None}), "probe": _probe(fit)}  # type: ignore[arg-type]
     manifest = {"format": "jaxortho", "version": FORMAT_VERSION, "content": _encode(content, arrays)}
-    target = Path(path).resolve()
+    target = Path(path).expanduser().resolve()
     temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with open(temporary, "xb") as file:
@@ -152,7 +153,7 @@ def load(path: str | os.PathLike[str], function: Callable[..., Any] | None = Non
             prints, but cannot predict.
         data: the rows, if they were not saved: a `Dataset`, or for a batch a list of them.
     """
-    with open(path, "rb") as file:
+    with open(Path(path).expanduser(), "rb") as file:
         try:
             require(zipfile.is_zipfile(file), "it is not a whole archive")
             file.seek(0)
@@ -165,7 +166,9 @@ def load(path: str | os.PathLike[str], function: Callable[..., Any] | None = Non
                 content = _decode(manifest["content"], arrays)
             fit, probe = content["fit"], content["probe"]
             fit = from_format_1(fit) if manifest["version"] == 1 else fit
-        except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # one changed bit can make zipfile, NumPy or a record raise almost anything
             raise DataError(f"{os.fspath(path)} is cut off, damaged or not a saved fit: {error}.") from None
     if data is not None and isinstance(fit, Fit):
         require(isinstance(data, Dataset), "data must be a Dataset: jo.dataset(x, y, ...).")

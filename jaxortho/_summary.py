@@ -15,7 +15,6 @@ from jaxortho._form import Shapes, places, unflatten
 from jaxortho._models import Linear
 from jaxortho._parameters import element_names
 from jaxortho._problem import Calibrated, Outcome, Problem
-from jaxortho._space import LOWER, UPPER
 
 ONE_SIGMA = float(scipy.special.erf(0.5**0.5))
 # A batch that keeps no draws keeps these central intervals, and interpolates between them.
@@ -75,6 +74,7 @@ class Figures(NamedTuple):
     quantiles: Array = None  # (data sets, parameters, SHARES)
     draws: Array = None
     calibrated: Any = None  # a `Calibrated`
+    bounds: Array = None  # (data sets, 2, parameters)
 
 
 class Catalogue(NamedTuple):
@@ -107,8 +107,9 @@ _on_device = jax.jit(_quantiles_and_cov)
 def summarise(problem: Problem, outcome: Outcome, keep_draws: bool) -> tuple[Figures, dict[str, Array]]:
     catalogue = catalogue_of(problem)
     size, estimated = list(places(catalogue.shapes).values())[-1].stop, problem.density.estimated
-    values, trouble = outcome.values[..., :size], outcome.trouble
+    values, trouble, bounds = outcome.values[..., :size], outcome.trouble, _bounds(problem, size)
     if outcome.cov is not None:
+        values = np.clip(values, bounds[:, 0], bounds[:, 1])  # rounding can leave an optimum just outside
         stderr = np.sqrt(diagonal(outcome.cov)[:, :size])
         figures = Figures(values, stderr, outcome.cov[:, estimated[:, None], estimated], outcome.freedom, trouble)
         low = high = values
@@ -122,26 +123,31 @@ def summarise(problem: Problem, outcome: Outcome, keep_draws: bool) -> tuple[Fig
         )
         low, high = quantiles[..., 3], quantiles[..., -4]
     flag(trouble, ~np.isfinite(figures.estimate + stderr).all(1), "The fit gave numbers that are not finite.")
-    at_bound = _at_bound(problem, low, high, stderr * (1e-3 if outcome.cov is not None else 0.15))
+    at_bound = _at_bound(problem, bounds, low, high, stderr * (1e-3 if outcome.cov is not None else 0.15))
     done = outcome.calibrated or Calibrated.blank(len(trouble), size)
-    figures = figures._replace(calibrated=done._replace(shift=done.shift[:, :size], widening=done.widening[:, :size]))
+    figures = figures._replace(
+        bounds=bounds, calibrated=done._replace(shift=done.shift[:, :size], widening=done.widening[:, :size])
+    )
     return figures, outcome.diagnostics | {"at_bound": at_bound[:, estimated]}
 
 
-def _at_bound(problem: Problem, low: Array, high: Array, margin: Array) -> Array:
+def _bounds(problem: Problem, size: int) -> Array:
+    """(data sets, 2, reported elements): the least and the greatest value that each may take."""
+    space, where = problem.density.space, places(problem.density.shapes)
+    bounds = np.tile([[-np.inf], [np.inf]], (problem.members, 1, size))
+    for slot in space.slots:
+        if slot.name in where and where[slot.name].stop <= size:
+            bounds[..., where[slot.name]] = np.stack(space.range_of(slot.name, problem.constants.table), 1)
+    return bounds
+
+
+def _at_bound(problem: Problem, bounds: Array, low: Array, high: Array, margin: Array) -> Array:
     """Which reported elements press against a bound. Sigma at 0 is an answer, not a bound."""
-    found, where, start = np.zeros(low.shape, bool), places(problem.density.shapes), 0
-    table = problem.constants.table
-    for slot in problem.density.space.slots:
-        lower, upper = table[:, LOWER, start : start + slot.size], table[:, UPPER, start : start + slot.size]
-        start += slot.size
-        own = where.get(slot.name)
-        if slot.name == "sigma" and problem.density.form.hidden:
-            folded = np.array(slot.kinds) == "folded"
-            lower, upper = np.where(lower == 0, -np.inf, lower), np.where(folded, np.inf, upper)
-        if own and own.stop <= low.shape[1] and not (np.isinf(lower[0]) & np.isinf(upper[0])).all():
-            found[:, own] = (low[:, own] - lower <= margin[:, own]) | (upper - high[:, own] <= margin[:, own])
-    return found
+    lower, upper = bounds[:, 0].copy(), bounds[:, 1]
+    if problem.density.form.has_surface:
+        sigma = lower[:, places(problem.density.shapes)["sigma"]]
+        sigma[sigma == 0] = -np.inf
+    return (low - lower <= margin) | (upper - high <= margin)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -228,7 +234,11 @@ class Summary:
             low[..., sigma.start :] = np.maximum(low[..., sigma.start :], 0.0)
             # Least squares estimates sigma from a chi-square, which few rows make lopsided.
             exact = np.isfinite(freedom) & (figures.stderr[..., sigma] > 0)
+            widening = np.nan_to_num(figures.calibrated.widening[..., sigma], nan=1.0)
+            of_sigma = np.maximum(finite / widening**2, np.minimum(finite, 2.0))
             for end, share in zip((low, high), shares):
-                ratio = np.sqrt(finite / scipy.special.chdtri(finite, share))
+                ratio = np.sqrt(of_sigma / scipy.special.chdtri(of_sigma, share))
                 end[..., sigma] = np.where(exact, figures.estimate[..., sigma] * ratio, end[..., sigma])
-        return low, high
+        if figures.bounds is None:
+            return low, high
+        return np.maximum(low, figures.bounds[..., 0, :]), np.minimum(high, figures.bounds[..., 1, :])

@@ -25,6 +25,7 @@ class Survey(NamedTuple):
     low: Rows  # the least of each entry, as one row
     high: Rows
     sample: Rows  # all rows where there are few
+    tally: Array  # (3,): rows that are upper limits, that are lower limits, and that do not count
 
     @property
     def spread(self) -> Array:
@@ -90,7 +91,9 @@ def _merge(a: Survey, b: Survey) -> Survey:
     between = (gap * np.sqrt(a.moments.count[:, None] * share))[:, None]
     factor = upper_factor(np.concatenate([a.moments.factor, b.moments.factor, between], 1))
     low, high = _combine(np.minimum, a.low, b.low), _combine(np.maximum, a.high, b.high)
-    return Survey(Moments(count, a.moments.mean + share * gap, factor), a.rows + b.rows, low, high, a.sample)
+    return Survey(
+        Moments(count, a.moments.mean + share * gap, factor), a.rows + b.rows, low, high, a.sample, a.tally + b.tally
+    )
 
 
 def _combine(function: np.ufunc, a: Rows, b: Rows) -> Rows:
@@ -110,7 +113,12 @@ def _extreme(rows: Rows, which: str) -> Rows:
 def _survey_block(rows: Rows) -> tuple[Rows, Survey]:
     present = np.asarray((rows.weight > 0).sum(-1)) * (rows.size // rows.weight.shape[-1])
     moments = moments_of(rows.z, rows.weight)
-    return rows, Survey(moments, present, _extreme(rows, "min"), _extreme(rows, "max"), None)  # type: ignore[arg-type]
+    limits = [0 * present] * 2
+    if rows.limit is not None:
+        marks = namespace(rows.z).broadcast_to(rows.limit * (rows.weight > 0), (len(present), rows.size))
+        limits = [np.asarray((marks == side).sum(-1)) for side in (-1, 1)]
+    tally = np.stack([*limits, rows.size - present], 1)
+    return rows, Survey(moments, present, _extreme(rows, "min"), _extreme(rows, "max"), None, tally)  # type: ignore[arg-type]
 
 
 def _thinned(rows: Rows, seen: int) -> Rows:

@@ -36,7 +36,7 @@ def changed(array, index, value):
         list,
         jnp.asarray,
         lambda a: np.broadcast_to(a, a.shape),
-        lambda a: pd.Series(a, np.random.default_rng(int(a.sum())).permutation(30)),
+        lambda a: pd.Series(a, np.random.default_rng(1).permutation(30)),
         lambda a: a[:, None],
     ],
 )

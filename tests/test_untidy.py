@@ -74,9 +74,10 @@ def test_a_cut_in_y_and_bars_of_the_wrong_size_are_named():
     kept = {name: own[data["y"] > 0] for name, own in data.items()}
     assert any("sharp lower edge" in finding for finding in jo.fit(**kept, rule=MAP).findings)
     y = np.random.default_rng(1).normal(2 * data["x"], 0.9)
+    assert not jo.fit(data["x"], np.round(data["y"] / 3), y_err=0.1, rule=MAP).findings
     for bar, ratio in ((0.3, "3"), (3.0, "0.3")):
         fit = jo.fit(data["x"], y, y_err=bar, model=jo.Linear(scatter=None), rule=MAP)
-        assert fit.findings == (f"The rows scatter {ratio} times as far as their errors say.",)
+        assert len(fit.findings) == 1 and f"The rows scatter {ratio} times as far" in fit.findings[0]
         assert_allclose(fit.stderr["beta"], max(bar, 0.9) / data["x"].std() / 2000**0.5, rtol=0.06)
 
 
@@ -214,10 +215,42 @@ def test_outliers_are_the_remedy(design):
 def test_typos_that_hide_one_another_and_a_far_row_that_is_right():
     data = drawn(untidy.clean, 250)
     data["x"][[5, 17, 40]] = 99
-    failed_fit("rows 5, 17, 40 decide the slope", **data, rule=MAP)
-    failed_fit("rows 5, 17, 40 decide the slope", data["x"], data["y"], rule=jo.ODR())
+    failed_fit(r"rows 5, 17, 40 \(x = 99\) decide the slope", **data, rule=MAP)
+    failed_fit("rows 5, 17, 40.* decide the slope", data["x"], data["y"], rule=jo.ODR())
     data["y"][[5, 17, 40]] += 2 * 99
     assert jo.fit(**data, rule=MAP).ok
+
+
+@pytest.mark.parametrize("rows", [250, 50_000])
+def test_many_placeholders(rows):
+    data = drawn(untidy.clean, rows)
+    data["x"][::20] = -999
+    failed_fit(r"rows 0, 20, 40, 60, 80 and more \(x = -999\)", **data, rule=MAP)
+
+
+def test_typos_among_few_rows_and_beside_a_sound_far_row():
+    rng, true = np.random.default_rng(0), np.arange(1.0, 16)
+    x, y = rng.normal(true, 0.05), rng.normal(2 * true + 1, 0.1)
+    failed_fit("rows 1, 2 decide", x * np.isin(true, (2, 3)) * 99 + x, y, x_err=0.05, y_err=0.1, rule=MAP)
+    x[0], y[0], y[9] = 1000, 2001, 4000
+    failed_fit("Alone, row 9 ", x, y, x_err=0.05, y_err=0.1, rule=MAP)
+
+
+@quiet
+@pytest.mark.parametrize("rule", [MAP, jo.NUTS(draws=400)])
+def test_a_bound_on_one_parameter_leaves_the_cure_of_the_others(rule):
+    rng = np.random.default_rng(0)
+    x = np.stack([rng.uniform(1, 10, (64, 120)), rng.normal(size=(64, 120))], -1)
+    y = rng.normal(2 * x[..., 0] + 1, 0.2 * (2 * x[..., 0] + 1))
+    fits = jo.fit_many(x, y, y_err=0.2 * abs(y), model=jo.Linear(priors={"beta[1]": jo.Uniform(0, 5)}), rule=rule)
+    assert chance_of_95(held(fits, [2])) > 0.001 and fits.ok.mean() > 0.9 and (fits.estimate["beta"][:, 1] >= 0).all()
+
+
+@pytest.mark.parametrize("options", [{"rule": jo.ODR()}, {"rule": MAP, "model": jo.Linear(scatter=None)}])
+def test_intrinsic_scatter_that_the_model_lacks(options):
+    true, x_noise, y_noise = np.random.default_rng(0).normal(size=(3, 64, 120))
+    fits = jo.fit_many(true + 0.5 * x_noise, 2 * true + 1 + 1.5 * y_noise, x_err=0.5, y_err=0.2, **options)
+    assert held(fits, untidy.LINE).mean(0).min() > 0.87 and "intrinsic scatter" in fits.findings[0][-1]
 
 
 def test_a_row_is_named_by_its_number_in_chunks_and_in_batches():
@@ -241,6 +274,11 @@ def test_chunks_equal_one_block(design):
     # The two draw other samples of the rows, which set the scale of the leverages: they are of the order 1 / rows.
     assert_allclose(pieces.figures.stderr, whole.figures.stderr, rtol=20 / 20_000)
     assert pieces.findings == whole.findings != ()
+
+
+def test_a_batch_of_large_members():
+    members = [drawn(untidy.bars_from_triplicates, 5000, seed) for seed in range(5)]
+    assert_allclose(fit_all(members, MAP).figures.stderr[4], jo.fit(**members[4], rule=MAP).figures.stderr, rtol=1e-4)
 
 
 @given(st.integers(0, 2**32 - 1), st.sampled_from(untidy.DESIGNS[:-1]), st.integers(130, 250))

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from jaxortho._arrays import Array, matvec, namespace
+from jaxortho._arrays import Array, matvec, namespace, outer
 from jaxortho._calibration.adjustment import Adjustment
 from jaxortho._calibration.coordinates import Coordinates, sigma_place
 from jaxortho._engine import Engine
 from jaxortho._form import Density
 from jaxortho._point import describe
 from jaxortho._problem import Outcome, Problem
-from jaxortho._space import LOWER, UPPER
 from jaxortho._target import values_at
 
 
@@ -48,7 +47,9 @@ def _adjusted_optimum(
     assert outcome.anchor is not None
     jacobian = outcome.anchor.jacobian
     if move.any():
-        moved, jacobian = describe(problem, np.clip(at.position + move, *density.space.box(problem.constants.table)))
+        moved, jacobian = describe(
+            problem, _within(at.position + move, root, *density.space.box(problem.constants.table))
+        )
         values = np.where(at.point.directions.any(1) & np.isfinite(values), moved, values)
     error = at.sigma_error * change.sigma_widening
     if change.sigma_move.any():
@@ -66,9 +67,17 @@ def _adjusted_optimum(
     return outcome._replace(values=values, cov=cov)
 
 
+def _within(position: Array, root: Array, low: Array, high: Array) -> Array:
+    """Entries beyond a bound go back to it, and the others go along by their covariance with those."""
+    excess = position - np.clip(position, low, high)
+    held, cov = excess != 0, np.nan_to_num(root @ root.mT)
+    of_held = np.where(outer(held, held), cov, 0.0) + ~held[..., None] * np.eye(held.shape[1])
+    return np.clip(position - matvec(cov, matvec(np.linalg.pinv(of_held), np.nan_to_num(excess))), low, high)
+
+
 def _sigma_range(problem: Problem) -> tuple[Array, Array]:
-    slot, own = problem.density.space.numbers_of("sigma", problem.constants.table)
-    return own[:, LOWER], np.where(np.array(slot.kinds) == "folded", np.inf, own[:, UPPER])
+    low, high = problem.density.space.range_of("sigma", problem.constants.table)
+    return np.maximum(low, 0.0), high
 
 
 def in_standard_errors(density: Density, at: Coordinates, change: Adjustment) -> tuple[Array, Array]:

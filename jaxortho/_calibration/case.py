@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxortho._arrays import Array
 from jaxortho._calibration.coordinates import Coordinates, Prior
 from jaxortho._calibration.examine import Examined
@@ -32,6 +34,16 @@ class Case(NamedTuple):
     @property
     def least_squares(self) -> bool:
         return isinstance(self.request.rule, LeastSquares)
+
+    @property
+    def excess(self) -> Array:
+        """The residuals' mean square in units of the stated noise. It is 1 where the user has allowed for more."""
+        misfit = self.examined.patterns.misfit
+        if self.form.outliers:
+            return np.ones_like(misfit)
+        if self.form.scatter == "errors" and self.request.model.scatter == "auto":
+            return misfit * np.square(self.at.sigma[:, 0])
+        return np.ones_like(misfit) if self.source.structure.free_sigma else misfit
 
     @property
     def reported(self) -> Array:

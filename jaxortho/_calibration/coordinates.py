@@ -32,11 +32,12 @@ class Coordinates(NamedTuple):
     def take(self, members: Array) -> "Coordinates":
         return take(self, members)  # type: ignore[no-any-return]
 
-    def moved(self, problem: Problem, step: Array) -> Point:
-        """Sigma stays as the fit has it."""
+    def moved(self, problem: Problem, step: Array, straight: Array) -> Point:
+        """Sigma stays as the fit has it. Where `straight`, the parameters go on as they set out, through any bound."""
+        flat, directions, frame = self.point
         values, jacobian = describe(problem, self.position + matvec(self.root, step))
-        values = np.where(self.point.directions.any(1), values, self.point.flat)
-        return Point(values, (jacobian @ self.root).mT, self.point.frame)
+        values = np.where(directions.any(1) & ~straight[:, None], values, flat + matvec(directions.mT, step))
+        return Point(values, np.where(straight[:, None, None], directions, (jacobian @ self.root).mT), frame)
 
 
 def coordinates_of(problem: Problem, anchor: Anchor) -> Coordinates:
@@ -59,21 +60,37 @@ class Prior(NamedTuple):
     slope: Array  # (k,)
     precision: Array  # (k, k), between 0 and the identity, which is the posterior's
     sigma_share: Array  # (1,): of the posterior's precision
+    pressed: Array  # a sampled parameter of the surface is near its bound
 
 
 def _expand_prior(density: Density, position: Array, constants: Constants) -> tuple[Array, Array]:
-    slope = jax.grad(lambda at: density.space.log_prior(density.values(at, constants), constants.table))
-    return slope(position), jax.jacfwd(slope)(position)
+    """All of the log density that is not the likelihood, were that quadratic in the parameters themselves.
+
+    That takes in a bound's transform. The likelihood's slope, which is minus the prior's, bends with it.
+    """
+
+    def log_jacobian(at: Array) -> Array:
+        return density.space.decode(at, constants.table)[1] + 0 * at[0]
+
+    slope = jax.grad(
+        lambda at: log_jacobian(at) + density.space.log_prior(density.values(at, constants), constants.table)
+    )
+    bend = jax.grad(log_jacobian)(position) * np.isin(density.space.kinds, ("above", "below", "between"))
+    return slope(position), jax.jacfwd(slope)(position) - jax.numpy.diag(slope(position) * bend)
 
 
 def prior_of(problem: Problem, anchor: Anchor, at: Coordinates, given: bool) -> Prior:
-    """Unless the user has `given` some, priors are too weak to count."""
+    """Unless the user has `given` some, or bounds, priors are too weak to count."""
     count, _, size = at.root.shape
     if not given:
-        return Prior(np.zeros((count, size)), np.zeros((count, size, size)), np.zeros((count, 1)))
+        return Prior(
+            np.zeros((count, size)), np.zeros((count, size, size)), np.zeros((count, 1)), np.zeros(count, bool)
+        )
     engine, density = problem.table.engine.for_work(count), problem.density
     slope, hessian = map(np.nan_to_num, engine.map(_expand_prior, density, (at.position, problem.constants), 1))
     precision = matrix_function(-at.root.mT @ hessian @ at.root, lambda sizes: np.clip(sizes, 0.0, 1 - 1e-6))
     shares = -hessian.diagonal(axis1=1, axis2=2) * np.square(anchor.root).sum(-1)
     of_sigma = density.space.per_position(lambda slot, _: slot.name == "sigma")
-    return Prior(matvec(at.root.mT, slope), precision, np.clip((shares * of_sigma).max(1, keepdims=True), 0.0, 1.0))
+    bounded = np.isin(density.space.kinds, ("above", "below", "between")) & density.of_surface
+    sigma_share = np.clip((shares * of_sigma).max(1, keepdims=True), 0.0, 1.0)
+    return Prior(matvec(at.root.mT, slope), precision, sigma_share, (shares * bounded > 0.05).any(1))

@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     level: Array  # make its bars the same for every row
     factor: Array  # where the search for the bars' factor starts
     from_readings: Array  # as in `Noise`
+    straight: Array  # step in the parameters themselves, since the root may lie beyond a bound
 
 
 def solve(problem: Problem, source: Source, at: Coordinates, plan: Plan) -> Corrected:
@@ -56,7 +57,8 @@ def solve(problem: Problem, source: Source, at: Coordinates, plan: Plan) -> Corr
         each, which = np.arange(len(going)), smoothed[going].astype(int)
         step, cov[going] = steps[each, which], joint[each, which, which]
         # No further than one row could tell, than the trend is linear, or than leaves the bars a twentieth.
-        lengths = abs(matvec(at.root[going], step[:, :size])).max(1), 2 * abs(step[:, size + TREND])
+        in_position = abs(matvec(at.root[going], step[:, :size])).max(1) * ~plan.straight[going]
+        lengths = in_position, 2 * abs(step[:, size + TREND])
         length = np.max([*lengths, -step[:, size + FACTOR] / noise[going, FACTOR] / 0.95], 0)
         found[going] += step / np.maximum(length, 1.0)[:, None]
         noise[:, SIGMA], variances = np.maximum(noise[:, SIGMA], 0.0), diagonal(cov[going])
@@ -65,7 +67,7 @@ def solve(problem: Problem, source: Source, at: Coordinates, plan: Plan) -> Corr
         going = going[np.isfinite(left) & ((left > LAST_STEP) | (length > 1) | (abs(step[:, size + FACTOR]) > 0.2))]
         if not len(going):
             break
-        point = at.take(going).moved(problem.take(going), found[going, :size])
+        point = at.take(going).moved(problem.take(going), found[going, :size], plan.straight[going])
     # Steps can go to and fro at a scatter of 0, which matters little if the surface keeps still.
     solved = np.isfinite(found.sum(1) + cov.sum((1, 2)))
     solved[going] &= in_errors[going, :size].max(1) < 1

@@ -22,9 +22,9 @@ def correct(case: Case, signs: Signs, eligible: Array, trouble: Array) -> Correc
     form, problem = case.form, case.posed.problem
     spoilt_bars = signs.bars_hold_noise.suspected | signs.bars_noisy.suspected
     evident = signs.bars_hold_noise.found & (signs.bars_hold_noise.size > thresholds.BARS_COMPUTED)
+    evident &= ~signs.too_far.found
     evident |= signs.bars_follow.found & bool(form.components)
-    needed = spoilt_bars | _model_may_mislead(case, signs) if case.wanted else evident & (not case.least_squares)
-    needed = needed & eligible & (trouble == "") & ~problem.at_bound(case.at.position)
+    needed = (spoilt_bars | _model_may_mislead(case, signs) if case.wanted else evident) & eligible & (trouble == "")
     if len(form.noisy) > MAX_POPULATION_PREDICTORS or not needed.any():
         return None
     # Where a line is only the best one through a bend, weights that go with x would pick another.
@@ -36,13 +36,15 @@ def correct(case: Case, signs: Signs, eligible: Array, trouble: Array) -> Correc
         np.where(z > thresholds.CURE_Z, np.clip(size, 0.0, 1.0), 0.0) * signs.bars_hold_noise.suspected[:, None]
     )
     source, at, factor = _for_least_squares(case) if case.least_squares else (case.source, case.at, factor)
-    found = solve_some(problem, source, at, needed, Plan(spoilt_bars | level, level, factor, from_readings))
+    plan = Plan(spoilt_bars | level, level, factor, from_readings, case.prior.pressed)
+    found = solve_some(problem, source, at, needed, plan)
     if case.wanted:
         remedy = "Leave out the rows with the largest bars."
         flag(trouble, needed & evident & ~found.solved, f"{_CAUSE}, and their correction did not converge. {remedy}")
         return found
     bias = _bias(case, found)
-    message = _CAUSE + ", which leaves a bias of about {:.0f} standard errors. Give the rule calibrate=True."
+    remedy = "Use NUTS or MLE." if case.least_squares else "Give the rule calibrate=True."
+    message = _CAUSE + ", which leaves a bias of about {:.0f} standard errors. " + remedy
     flag(trouble, found.solved & (bias > thresholds.TOLERATED_BIAS), lambda member: message.format(bias[member]))
     return None
 
@@ -68,8 +70,10 @@ def _for_least_squares(case: Case) -> tuple[Source, Coordinates, Array]:
 def _model_may_mislead(case: Case, signs: Signs) -> Array:
     """Whether the rule's estimate leans on a population, or on even scatter, that the rows belie."""
     form, survey = case.form, case.posed.survey
+    # Scatter that the model lacks is shared out to x, and so corrected for as if it were x's noise.
+    lacks_scatter = signs.too_far.suspected & bool(form.noisy and form.q)
     if case.least_squares or not form.q:
-        return np.zeros_like(case.sound)
+        return lacks_scatter
     at_limits = survey.has_limits & (signs.uneven.suspected | signs.uneven_at_limits.suspected)
     if not form.noisy:
         return at_limits | signs.bend.found & signs.bars_follow.suspected
@@ -82,7 +86,7 @@ def _model_may_mislead(case: Case, signs: Signs) -> Array:
     plain_line = ~survey.equal_errors & ~survey.has_limits & (not form.curved)
     drifts = plain_line & ((drift > thresholds.DRIFT) | (trend > thresholds.DRIFT_Z))
     distorted = case.examined.patterns.spread_of_outliers > thresholds.OUTLIERS_IN_X
-    return signs.bars_follow.suspected | at_limits | misfit | drifts | distorted
+    return signs.bars_follow.suspected | at_limits | misfit | drifts | distorted | lacks_scatter
 
 
 def _bias(case: Case, found: Corrected) -> Array:

@@ -4,6 +4,7 @@ Leaving out a set of rows moves a regression by  step = -inv(G - sum g g') sum g
 decides the answer if that is several of the other rows' standard errors, and each of its rows lies far from their fit.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -23,14 +24,14 @@ from jaxortho._table import Table
 
 
 class Deciding(NamedTuple):
-    rows: Array  # how many of the suspects; 0 if none decide
+    chosen: Array  # (suspects,): those that decide, if any do
     parameter: Array  # the one that they move most
     move: Array  # in the other rows' standard errors
 
 
 def deciding_sentences(case: Case) -> Array:
     """For each data set: the rows, the parameter and the remedy, or nothing."""
-    (_, sums, suspects), text = case.examined, no_trouble(len(case.sound))
+    (*_, suspects, sums), text = case.examined, no_trouble(len(case.sound))
     if suspects is None:
         return text
     members, data = np.flatnonzero((sums.suspects > 0) & case.sound), case.request.data
@@ -38,9 +39,9 @@ def deciding_sentences(case: Case) -> Array:
         return text
     found = put(None, members, deciding_rows(*take((suspects, sums, case.prior, case.reported), members)), len(text))
     remedy = "" if case.form.outliers else ", or fit with outliers=True" + " under NUTS" * case.least_squares
-    for member in np.flatnonzero(found.rows):
+    for member in np.flatnonzero(found.chosen.any(1)):
         own = data if data.chunks else data.pick_members(case.posed.members[member : member + 1])
-        rows = name_the_rows(suspects.z[member, :, : found.rows[member]], own, case.source.table)
+        rows = name_the_rows(suspects.z[member][:, found.chosen[member]], own, case.source.table)
         start, verb, them = ("Together", "decide", "them") if rows.startswith("rows") else ("Alone", "decides", "it")
         text[member] = (
             f"{start}, {rows} {verb} {_parameter_names(case)[found.parameter[member]]}, moving it by about "
@@ -60,12 +61,14 @@ def _parameter_names(case: Case) -> list[str]:
 
 
 def deciding_rows(suspects: Suspects, sums: Sums, prior: Prior, reported: Array) -> Deciding:
-    """Tries the first suspect, the first two, and so on. `reported` (data sets, parameters, k) maps a step to those.
+    """Tries every set of the suspects. `reported` (data sets, parameters, k) maps a step to those.
 
     Arrays gain an axis over those sets, after that of the data sets.
     """
     design, size = suspects.design.mT, reported.shape[-1]
-    chosen = np.tri(design.shape[1], dtype=bool)
+    chosen = np.array(
+        sorted(product([True, False], repeat=design.shape[1]), key=sum, reverse=True)[:-1]
+    )  # largest first
     count, pull = chosen * suspects.count[:, None], suspects.pull[:, None]
 
     def without(total: Array, vectors: Array, weight: Array) -> Array:
@@ -102,22 +105,26 @@ def deciding_rows(suspects: Suspects, sums: Sums, prior: Prior, reported: Array)
     # Scatter that grows towards a row may well have grown further at that row, hence the power.
     extrapolation, raised = variances(design)
     distance = abs(pull - step @ design.mT) / np.sqrt((1 + extrapolation) * raised**1.3 * noise[..., None])
-    far = (distance > beyond(DECIDING_DISTANCE)) | (extrapolation > FAR_OUT) & (distance > beyond(FAR_OUT_DISTANCE))
-    few = count.sum(-1) <= np.maximum(0.1 * others, suspects.count[:, :1])
+    far = (distance > beyond(DECIDING_DISTANCE)) | (extrapolation > FAR_OUT * chosen.sum(1, keepdims=True) ** 2) & (
+        distance > beyond(FAR_OUT_DISTANCE)
+    )
+    few = (chosen.sum(1) == 1) | (3 * count.sum(-1) <= others)
     decides = (far & (count > 0) | ~chosen).all(-1) & (move.max(-1) > DECIDING_MOVE) & few
-    members, most = np.arange(len(decides)), decides.shape[1] - 1 - decides[:, ::-1].argmax(1)
-    return Deciding(decides.any(1) * (most + 1), move[members, most].argmax(-1), move[members, most].max(-1))
+    best = decides.argmax(1)
+    move = move[np.arange(len(best)), best]
+    return Deciding(chosen[best] & decides.any(1)[:, None], move.argmax(-1), move.max(-1))
 
 
 def name_the_rows(points: Array, data: Dataset, table: Table) -> str:
     """The rows of one data set that hold `points` (columns, suspects). Other hosts' rows count on from the first's."""
     numbers, size = [np.zeros(0, int)], 0
     for start, rows in blocks(data, table.engine.block_rows, no_trouble(1)):
-        same = (np.asarray(rows.z[0])[..., None] == points[:, None]).all(0).any(-1)
+        same = ((np.asarray(rows.z[0])[..., None] == points[:, None]) | np.isnan(points[:, None])).all(0).any(-1)
         numbers.append(start + np.flatnonzero(same & np.asarray(rows.weight[0] > 0)))
         size = start + rows.size
     found, sizes = zip(*table.from_all_hosts((np.concatenate(numbers), size)))
     named = name_rows(np.concatenate([own + start for own, start in zip(found, np.cumsum([0, *sizes]))]))
     if points.shape[1] > 1 or len(points) > 4:
         return named
-    return f"{named} ({', '.join(f'{name} = {value:.6g}' for name, value in zip(data.layout.names, points[:, 0]))})"
+    values = [f"{name} = {value:.6g}" for name, value in zip(data.layout.names, points[:, 0]) if not np.isnan(value)]
+    return f"{named} ({', '.join(values)})"

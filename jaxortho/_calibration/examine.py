@@ -22,20 +22,26 @@ class Examined(NamedTuple):
     patterns: Patterns
     sums: Sums
     suspects: Suspects | None  # blank for the data sets that have none
+    suspects_sums: Sums  # of the rows that the suspects are from
 
 
 def examine(source: Source, point: Point, prior: Array) -> Examined:
     """`prior` is its precision in the surface's coordinates."""
     sample, share = source.alone().sample, source.share
     patterns, sums, leverage = _review_sample(source, point, prior * share[:, None, None], sample)
+    of_sample = _suspects(source, point, sample, sums, leverage), sums
     if source.structure.all_rows:
-        return Examined(patterns, sums, _suspects(source, point, sample, sums, leverage))
+        return Examined(patterns, sums, *of_sample)
     scale = prior.shape[-1] / np.trace(sums.bread / share[:, None, None] + prior, axis1=1, axis2=2)
     totals, suspects = [], None
     for rows, sums, leverage in source.scan(_sums_of_block, point, scale, 1.0 * source.rows):
         totals.append(sums)
         suspects = most_suspect([suspects, _suspects(source, point, rows, sums, leverage)])
-    return Examined(patterns, source.table.add(totals), most_suspect(source.table.from_all_hosts(suspects)))
+    sums = source.table.add(totals)
+    # A crowd is spread over the blocks, and shows best in the sample.
+    if source.table.streamed and of_sample[0] and np.isinf(of_sample[0].influence[0, 0]):
+        return Examined(patterns, sums, *of_sample)
+    return Examined(patterns, sums, most_suspect(source.table.from_all_hosts(suspects)), sums)
 
 
 def _residuals(structure: Structure, point: Point, rows: Rows) -> tuple[None, Residuals]:
@@ -53,7 +59,7 @@ def _review(structure: Structure, found: Residuals, prior: Array) -> tuple[Patte
     regression = Projection(found.design, found.weight * found.information, prior)
     leverage = namespace(prior).minimum(regression.leverage() * found.information, MOST_LEVERAGE)
     suspects = deserve_a_look(found, leverage, found.weight.sum(-1))
-    sums = sums_of(found, leverage, regression.bread, suspects, structure.all_rows)
+    sums = sums_of(found, leverage, regression.bread, suspects, True)
     return patterns_of(structure.form, found, regression, leverage), sums, leverage
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxortho._arrays import Array
 from jaxortho._calibration import thresholds
 from jaxortho._calibration.patterns import Pattern, Patterns, feature_columns
-from jaxortho._calibration.residuals import Structure
+from jaxortho._form import Form
 
 
 class Sign(NamedTuple):
@@ -28,9 +28,12 @@ class Signs(NamedTuple):
     bars_hold_noise: Sign
     bars_noisy: Sign
     bars_too_alike: Sign
+    too_far: Sign  # the rows scatter more than their errors say, where the model takes those as the whole noise
+    too_near: Sign
 
 
-def signs_of(patterns: Patterns, enough_rows: Array) -> Signs:
+def signs_of(patterns: Patterns, excess: Array, enough_rows: Array) -> Signs:
+    """`excess` is the mean square of the residuals, in units of the noise that the user stated."""
     members = np.arange(len(enough_rows))
 
     def judge(pattern: Pattern | None, least_size: float, side: int = 0, doubt: Array = 1.0) -> Sign:
@@ -54,16 +57,21 @@ def signs_of(patterns: Patterns, enough_rows: Array) -> Signs:
         judge(patterns.bars_hold_noise, thresholds.BARS_HOLD_NOISE, 1),
         judge(patterns.bars_differ, thresholds.BARS_DIFFER, -1),
         judge(patterns.bars_differ, 2 * thresholds.BARS_DIFFER, 1),
+        judge(_scatter_ratio(excess, patterns.rows), np.log(thresholds.MISFIT), 1),
+        judge(_scatter_ratio(patterns.misfit, patterns.rows), np.log(thresholds.MISFIT), -1),
     )
 
 
-def sentences(
-    structure: Structure, names: tuple[str, ...], patterns: Patterns, signs: Signs, enough_rows: Array
-) -> Array:
+def _scatter_ratio(mean_square: Array, rows: Array) -> Pattern:
+    """Its logarithm, with Wilson and Hilferty's normal score for a chi-square."""
+    return Pattern(0.5 * np.log(mean_square), (np.cbrt(mean_square) - 1) * np.sqrt(4.5 * rows))
+
+
+def sentences(form: Form, names: tuple[str, ...], patterns: Patterns, signs: Signs, enough_rows: Array) -> Array:
     """Each data set's findings, a line for each."""
-    form, text = structure.form, np.full(len(enough_rows), "", object)
+    text = np.full(len(enough_rows), "", object)
     features = [names[column] if column < form.p else f"the fitted {names[column]}" for column in feature_columns(form)]
-    uneven, _, bend, follow, hold_noise, noisy, too_alike = signs
+    uneven, _, bend, follow, hold_noise, noisy, too_alike, too_far, too_near = signs
 
     def say(where: Array, sentence: Callable[[int], str]) -> None:
         for member in np.flatnonzero(where).tolist():
@@ -82,26 +90,29 @@ def sentences(
     meaning = "away from the fitted surface" if form.curved else "so the fit is only the best line through it"
     say(bend.found, lambda m: f"The relation bends along {feature(bend, m)}, {meaning}.")
     computed = "The error bars go with the rows' own noise, as if they were computed from the readings"
+    # Scatter that the model lacks misplaces the nearest points, and that looks the same.
+    hold_noise = hold_noise._replace(found=hold_noise.found & ~too_far.found)
     say(hold_noise.found, lambda m: f"{computed}: most clearly those of {names[hold_noise.where[m]]}.")
     say(follow.found & ~hold_noise.found, lambda m: f"The error bars follow the values of {feature(follow, m)}.")
     cause = "The error bars are noisy, as if from a few repeats"
     if form.scatter in ("errors", None):
         cause = "There is intrinsic scatter, or the error bars are noisy"
-    say(noisy.found & ~hold_noise.found, lambda _: f"{cause}: they differ more than the rows' residuals do.")
+    say(
+        noisy.found & ~hold_noise.found & ~too_far.found,
+        lambda _: f"{cause}: they differ more than the rows' residuals do.",
+    )
     say(
         too_alike.found & ~hold_noise.found,
         lambda _: "Rows with larger error bars scatter more than those bars explain, as if all bars were too small.",
     )
-    ratio = np.sqrt(patterns.misfit)
-    clear = enough_rows & (abs(np.log(patterns.misfit)) * np.sqrt(patterns.rows / 2) > thresholds.FINDING_Z + 1)
-    if not form.outliers:
-        too_far, too_near = (ratio > thresholds.MISFIT) & (not structure.free_sigma), ratio < 1 / thresholds.MISFIT
-        say(
-            clear & (too_far | too_near), lambda m: f"The rows scatter {ratio[m]:.2g} times as far as their errors say."
-        )
+    scatter_ratio = "The rows scatter {:.2g} times as far as their errors say"
+    say(
+        too_far.found, lambda m: scatter_ratio.format(np.exp(too_far.size[m])) + ", as if there were intrinsic scatter."
+    )
+    say(too_near.found & (not form.outliers), lambda m: scatter_ratio.format(np.exp(too_near.size[m])) + ".")
     for end, crowd in zip(("lower", "upper"), patterns.edges.T):
         say(
-            crowd >= thresholds.ROWS_AT_AN_EDGE,
+            enough_rows & (crowd >= thresholds.ROWS_AT_AN_EDGE),
             lambda _, end=end: (  # type: ignore[misc]
                 f"{names[-1]} ends at a sharp {end} edge, as if rows beyond it were cut. "
                 "That would flatten the fit, and is not corrected."

@@ -135,7 +135,8 @@ def _edges(found: Residuals, bag: Bag) -> Array:
     depth = xp.stack([y - y.min(-1, keepdims=True), y.max(-1, keepdims=True) - y]) / xp.sqrt(found.noise[-1] + TINY)
     near = Bag(bag.weight * (depth < 1))  # the noise may be smaller at this end than the model has it
     local = xp.sqrt(xp.clip(near.mean(e * e) - xp.square(near.mean(e)), 0.0, 1.0))
-    return bag.total(1.0 * (depth < 0.25 * local[..., None]))
+    # Neither ties nor counts are a crowd: a y that is rounded has them at any end.
+    return ((depth > 0) & (depth < 0.25 * local[..., None]) & (bag.weight > 0)).sum(-1) * 1.0
 
 
 def _bars(found: Residuals, places: _Places, bag: Bag, size: Array) -> tuple[Pattern, Pattern, Pattern]:

@@ -76,14 +76,15 @@ def scores_of(found: Residuals, leverage: Array) -> Array:
     return scores.sum(1) / (1 - leverage)
 
 
-def sums_of(found: Residuals, leverage: Array, bread: Array, suspects: Array, all_rows: bool) -> Sums:
+def sums_of(found: Residuals, leverage: Array, bread: Array, suspects: Array, in_view: bool) -> Sums:
+    """Either all rows that count are `in_view`, or these are one block of many."""
     xp, bag, pull = namespace(leverage), Bag(found.weight), found.pull
     scores, for_sigma = scores_of(found, leverage), xp.square(found.scatter_share)
     return Sums(
         bread,
         bread if found.tilt is None else bread + 2 * gram(found.tilt, bag.weight),
         gram(scores[:, None], bag.weight),
-        gram(found.design, bag.weight * _unseen(found, leverage, bag)) if all_rows else 0 * bread,
+        gram(found.design, bag.weight * _unseen(found, leverage, bag)) if in_view else 0 * bread,
         bag.total(xp.square((scores * scores).sum(0))),
         bag.total((found.design * pull).sum(1)).T,
         bag.total((pull * pull).sum(0)),
@@ -91,7 +92,7 @@ def sums_of(found: Residuals, leverage: Array, bread: Array, suspects: Array, al
         2 * bag.total(for_sigma.sum(0)),
         bag.total((for_sigma * xp.square(pull * pull - 1)).sum(0)),
         bag.total(1.0 * suspects),
-        None if all_rows or found.bars.shape[-1] == 1 else _drift(found, scores, bag),
+        None if in_view or found.bars.shape[-1] == 1 else _drift(found, scores, bag),
     )
 
 

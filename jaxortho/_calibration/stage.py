@@ -26,7 +26,7 @@ def calibrate(request: Request, engine: Engine, posed: Posed, outcome: Outcome) 
         return outcome
     stage("calibrating")
     source, at = Source.of(posed), coordinates_of(problem, anchor)
-    prior = prior_of(problem, anchor, at, bool(request.model.priors))
+    prior = prior_of(problem, anchor, at, bool(request.model.priors or getattr(request.model, "bounds", None)))
     sound = anchor.usable & np.isfinite(at.point.flat.sum(1) + at.point.directions.sum((1, 2)))
     report = Calibrated.blank(*at.point.flat.shape)
     if density.form.has_surface:
@@ -49,8 +49,9 @@ def _review(case: Case, report: Calibrated, trouble: Array) -> Adjustment | None
     trouble[decided] = deciding[decided]  # it is the likely cause of any other trouble
     # A row that drags the fit draws patterns of its own in the others' residuals.
     readable = case.sound & ~decided & (patterns.rows >= case.at.root.shape[-1] + thresholds.LEAST_SPARE_ROWS)
-    signs, names = signs_of(patterns, readable), case.request.data.layout.names
-    report.findings[:] = deciding + sentences(case.source.structure, names, patterns, signs, readable)
+    readable &= patterns.misfit > thresholds.ROUNDING
+    signs, names = signs_of(patterns, case.excess, readable), case.request.data.layout.names
+    report.findings[:] = deciding + sentences(case.form, names, patterns, signs, readable)
     report.uneven[:] = signs.uneven.found
     corrected = correct(case, signs, readable, trouble)
     if not case.wanted:

@@ -9,6 +9,7 @@ from jaxortho._arrays import Array, namespace
 from jaxortho._calibration.residuals import Residuals
 from jaxortho._calibration.sandwich import scores_of
 from jaxortho._calibration.thresholds import MOST_DECIDING_ROWS
+from jaxortho._calibration.weighted import TINY, Bag
 
 # Below this influence, a row moves no parameter by half a standard error.
 _HARMLESS = 0.25
@@ -23,7 +24,7 @@ class Suspects(NamedTuple):
     pull: Array
     design: Array
     score: Array
-    z: Array  # in the user's units
+    z: Array  # in the user's units; NaN where a crowd's rows differ
 
 
 def influence_of(found: Residuals, leverage: Array) -> Array:
@@ -36,19 +37,43 @@ def deserve_a_look(found: Residuals, leverage: Array, count: Array) -> Array:
     xp, count = namespace(leverage), count[..., None]
     far = (found.pull * found.pull).sum(0) > xp.minimum(9.0, count / 3) * (1 - leverage)
     far_out = leverage * found.weight > xp.clip(4.5 * len(found.design) / count, 0.15, 0.75)
-    return (far | far_out) & (influence_of(found, leverage) > _HARMLESS)
+    return (far | far_out) & (influence_of(found, leverage) > _HARMLESS) | _crowd(found, leverage)
+
+
+def _crowd(found: Residuals, leverage: Array) -> Array:
+    """The rows at the furthest place, if together they fix the fit there. A placeholder such as -999 makes many."""
+    reach = leverage * found.variance[0] * (found.weight > 0)  # as if all rows had one error
+    furthest = found.weight * (reach >= 0.9 * reach.max(-1, keepdims=True))
+    count, share = furthest.sum(-1, keepdims=True), (furthest * leverage).sum(-1, keepdims=True)
+    return (furthest > 0) & (share > 0.75) & (count > 1) & (4 * count < found.weight.sum(-1, keepdims=True))
 
 
 def suspects_in(found: Residuals, leverage: Array, z: Array) -> Suspects:
     """Of rows whose arrays end in (data sets, N). `z` (columns, ...) are their values as given."""
-    influence = np.nan_to_num(influence_of(found, leverage))
-    members, index = np.arange(len(influence))[:, None], np.argsort(-influence, -1)[:, :MOST_DECIDING_ROWS]
-    pull, design = found.pull[..., members, index], found.design[..., members, index]
+    crowd, scores = Bag(found.weight * _crowd(found, leverage)), scores_of(found, leverage)
+    in_crowd, members = crowd.weight > 0, np.arange(len(leverage))[:, None]
+    # A crowd is one suspect: its first row stands for it, with the sum of the counts.
+    first = in_crowd & (np.cumsum(in_crowd, -1) == 1)
+    influence = np.where(in_crowd, np.where(first, np.inf, 0.0), np.nan_to_num(influence_of(found, leverage)))
+    index = np.argsort(-influence, -1)[:, :MOST_DECIDING_ROWS]
+
+    def pick(values: Array, of_crowd: Array) -> Array:
+        return np.where(first[members, index], of_crowd[..., None], values[..., members, index])
+
+    # Its rows' designs and scores all point one way, so one vector has their sums of squares.
+    typical = np.sign(crowd.mean(found.design)) * np.sqrt(crowd.mean(np.square(found.design)))
+    size = np.square(typical).sum(0) + TINY
+    pull = pick(found.pull, (crowd.mean(found.design * found.pull) * typical).sum(0) / size)
+    scores = pick(scores, typical[:, 0] * np.sqrt(crowd.mean(np.square(scores)).sum(0) / size[0]))
+    design, information = pick(found.design, typical), pick(found.information, crowd.mean(found.information))
     furthest = abs(pull).argmax(0)[None]  # of several responses, a typo is in that one
     pull, design = np.take_along_axis(pull, furthest, 0)[0], np.take_along_axis(design, furthest[None], 1)[:, 0]
-    influence, information, count = (own[members, index] for own in (influence, found.information, found.weight))
-    scores, z = (own[:, members, index].swapaxes(0, 1) for own in (scores_of(found, leverage), z))
-    return Suspects(influence, information, count, pull, design.swapaxes(0, 1), scores, z)
+    count = pick(found.weight * ~in_crowd, crowd.count)
+    shared = z[:, members[:, 0], first.argmax(-1)]
+    shared = np.where(((z == shared[..., None]) | ~in_crowd).all(-1), shared, np.nan)
+    z = pick(z, np.where(np.isnan(shared).all(0), z[:, members[:, 0], first.argmax(-1)], shared))
+    stacked = (own.swapaxes(0, 1) for own in (design, scores, z))
+    return Suspects(influence[members, index], information, count, pull, *stacked)
 
 
 def most_suspect(found: Iterable[Suspects | None]) -> Suspects | None:

@@ -4,6 +4,8 @@
 
 # Fewer rows than this, beyond one for each parameter, show no pattern.
 LEAST_SPARE_ROWS = 8
+# Below this mean square, the residuals are only rounding.
+ROUNDING = 1e-4
 # The z-score of a finding, before it is raised for the number of columns tried. About 1% of sound fits have any.
 FINDING_Z = 3.3
 # The z-score from which a cure is applied. It is lower, since a needless cure costs only a little precision.
@@ -41,14 +43,15 @@ LEAST_FLOOR = 0.25
 
 # --- Rows that decide the answer
 
-# So many rows are tried together, as a few alike hide one another.
+# So many rows are tried together, as a few alike hide one another. The others must be three times as many.
 MOST_DECIDING_ROWS = 5
 # How far they move a parameter, in the other rows' standard errors. It is measured to first order, hence not 3.
 DECIDING_MOVE = 2.5
 # How far each lies from the others' fit, as a normal score. Noise that grows with x gives a few in a hundred
 # samples a last row that moves the slope, but seldom one so far off.
 DECIDING_DISTANCE = 5.0
-# Far out in x, where the others' fit has this many times the variance of a row, less distance is enough.
+# Far out in x, where the others' fit has this many times the variance of a row, less distance is enough. For a set, it
+# is this times the square of its size.
 FAR_OUT, FAR_OUT_DISTANCE = 10.0, 2.8
 
 # --- The corrected equations
