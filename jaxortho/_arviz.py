@@ -13,10 +13,13 @@ from jaxortho._errors import require, require_count
 from jaxortho._fit import Fit
 from jaxortho._form import Form, Frame, unflatten
 from jaxortho._line import Line
-from jaxortho._posterior import DEFAULT_PAIRS, Selection, by_name, fitted_of, require_scatter
+from jaxortho._posterior import Selection, by_name, fitted_of, require_scatter
 from jaxortho._predictive import GivenX, population_of, with_scatter
 from jaxortho._rows import Rows, covariance_matrices, pick
 from jaxortho._space import Values
+
+_DEFAULT_ROWS = 5000  # the same for every fit, so that any two can be compared
+_BLURRED = 1e8  # a variance of y, in its own, that leaves a likelihood nothing of y
 
 
 def to_arviz(
@@ -26,7 +29,7 @@ def to_arviz(
 
     Args:
         log_likelihood: add each row's log density of y given its measured x, for `az.loo` and `az.compare`.
-        rows: which rows, or how many; by default as many as make 2e7 numbers with the draws.
+        rows: which rows, or how many; by default at most 5,000, evenly spaced.
         draws: how many from each chain; all by default.
     """
     import arviz as az
@@ -47,9 +50,10 @@ def to_arviz(
         groups["sample_stats"] = az.dict_to_dataset(stats)
     if log_likelihood:
         require_scatter(fit, "A log-likelihood")
-        flat = values.reshape(-1, values.shape[-1])
+        # Leaving one out reweights the posterior itself, which calibration has changed.
+        flat = (values if fitted.uncalibrated is None else fitted.uncalibrated[:, :draws]).reshape(-1, values.shape[-1])
         with numerics():
-            selection = Selection(fit, data, rows, max(DEFAULT_PAIRS // len(flat) // fitted.form.width, 1000))
+            selection = Selection(fit, data, rows, _DEFAULT_ROWS)
             pointwise, observed = _pointwise(selection, flat), selection.collect(lambda block: block.z[0, -1])
         counted = np.isfinite(observed)
         coords = {"row": selection.index[counted]}
@@ -66,12 +70,20 @@ def _joint(form: Form, values: Values, rows: Rows, frame: Frame) -> Array:
     return rows.weight * (form.log_likelihood(values, rows, frame) - measured * units)
 
 
+def _given_x(form: Form, values: Values, rows: Rows, frame: Frame) -> Array:
+    """Divides out the density of x, which depends on the slope where true points are uniform along the surface."""
+    blurred = rows._replace(var=rows.var.at[form.p :].add(_BLURRED), limit=None)
+    of_x = form.log_likelihood(values, blurred, frame) + 0.5 * form.q * math.log(2 * math.pi * _BLURRED)
+    return _joint(form, values, rows, frame) - rows.weight * of_x
+
+
 def _pointwise(selection: Selection, draws: Array) -> Array:
     """Conditional on the measured x, so that fits with different populations can be compared."""
     fitted = selection.fitted
     form, integrated = fitted.form, getattr(fitted.form, "integrated", None)
     if not (form.components or integrated):
-        return selection.for_draws(_joint, draws)
+        along_surface = form.scatter == "orthogonal" and form.noisy and form.q
+        return selection.for_draws(_given_x if along_surface else _joint, draws)
     population, share = population_of(fitted, draws), by_name(fitted, draws).get("outlier_fraction")
 
     def of_few(rows: Rows) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,9 +12,10 @@ import numpy as np
 
 from jaxortho._arrays import Array, put, take
 from jaxortho._engine import CORES, Engine, numerics
-from jaxortho._errors import MAX_KEPT_NUMBERS, DataError, flag, no_trouble, require
+from jaxortho._errors import MAX_KEPT_NUMBERS, DataError, FitWarning, flag, no_trouble, require
 from jaxortho._fit import Fit, fit_one
-from jaxortho._function import accepts
+from jaxortho._form import UserFunction
+from jaxortho._function import accepts, trace
 from jaxortho._members import Members
 from jaxortho._migration import with_figures_of
 from jaxortho._models import Linear
@@ -26,6 +28,10 @@ from jaxortho._summary import Catalogue, Figures, Frozen, Summary, catalogue_of,
 from jaxortho._table import from_all_hosts
 
 INTERRUPTED = "Not fitted: the batch was interrupted."
+_CHANGED = (
+    "Member {} cannot be fitted again as it was, so it has only its summary. "
+    "Its data, error functions or priors have changed since the batch was fitted."
+)
 _ELSEWHERE = "Fitted on another host."
 
 
@@ -35,6 +41,8 @@ class Fits(Summary):
 
     keys: np.ndarray
     members: Members | None = None
+    function: UserFunction | None = None  # as it was fitted
+    device: Any = None
 
     @property
     def ok(self) -> np.ndarray:
@@ -66,12 +74,19 @@ class Fits(Summary):
             return summary
         starts = starts_of(self.model, len(self), dict(self.catalogue.shapes))
         try:
-            request = Request(self.members.one(index), self.model, self.rule, take(starts, [index]))
+            request = Request(self.members.one(index), self.model, self.rule, take(starts, [index]), self.function)
             with numerics():
-                again = fit_one(Job(request, Engine.on(None), self.seed, np.array([index])))
+                again = fit_one(Job(request, Engine.on(self.device), self.seed, np.array([index])))
         except DataError:
             return summary  # its status names the fault
-        return with_figures_of(summary, again) if figures.calibrated.method == Method.EARLIER else again
+        if figures.calibrated.method == Method.EARLIER:
+            return with_figures_of(summary, again)
+        # Draws repeat only within their Monte Carlo error if the batch came from another machine or release.
+        tolerance = (1e-3 if figures.quantiles is None else 0.5) * figures.stderr + 1e-9 * abs(figures.estimate)
+        if summary.ok and not (abs(again.figures.estimate - figures.estimate) <= tolerance).all():
+            warnings.warn(_CHANGED.format(self.keys[index]), FitWarning, stacklevel=2)
+            return summary
+        return again
 
     def to_pandas(self, level: float = 0.95) -> Any:
         """One row for each data set: its key, estimates, standard errors, intervals, verdict and findings."""
@@ -142,7 +157,11 @@ class Batch:
     def __init__(self, members: Members, model: Any, rule: Any, engine: Engine, seed: int, keep_draws: bool) -> None:
         self.members, self.model, self.rule = members, model, rule
         self.engine, self.seed, self.keep_draws = engine, seed, keep_draws
-        self.starts = starts_of(model, len(members), _parameter_shapes(model, members))
+        shapes = _parameter_shapes(model, members)
+        self.starts, self.function = (
+            starts_of(model, len(members), shapes),
+            shapes and trace(model, members.layout, shapes),
+        )
         self.trouble = np.full(len(members), INTERRUPTED, object)
         self.catalogue: Catalogue | None = None
         self.figures: Any = None
@@ -168,9 +187,10 @@ class Batch:
         room = min(2**21 // numbers, max(count // CORES, 8), most)
         return next(size for size in (2048, 256, 64, 8, 1) if size <= max(room, 1)) * len(self.engine.devices)
 
-    def tasks(self) -> Iterator[tuple[Array, int]]:
+    def tasks(self, host: int, hosts: int) -> Iterator[tuple[Array, int]]:
         """Each chunk's members and nominal size. A size of 0 is one member, too long to share a chunk."""
         for indices, rows in self.members.alike():
+            indices = np.array_split(indices, hosts)[host]  # before chunking, which depends on a host's cores
             size = 0 if rows > self.engine.block_rows else self.chunk_size(len(indices), max(rows, 1))
             for start in range(0, len(indices), size or 1):
                 yield indices[start : start + (size or 1)], size
@@ -179,18 +199,28 @@ class Batch:
         indices, size = task
         faults, parts = no_trouble(len(indices)), []
         data = self.members.several(indices) if size else self.members.one(indices[0])
-        request = Request(data, self.model, self.rule, take(self.starts, indices))
+        request = Request(data, self.model, self.rule, take(self.starts, indices), self.function or None)
         job = Job(request, replace(self.engine, batch=size), self.seed, indices, faults if size else None)
         try:
             for group, outcome in solve(job) if data.size or data.chunks else ():
                 summary = summarise(group.problem, outcome, self.keep_draws)
                 parts.append(_Part(indices[group.members], catalogue_of(group.problem), *summary))
-        except DataError as error:
-            if size:
-                raise  # it is about the options, and so about every member
-            faults[0] = str(error)
+        except (DataError, np.linalg.LinAlgError) as error:
+            if len(indices) > 1:
+                return self.fit_apart(indices, size, str(error))
+            faults[0], parts = str(error), []
         flag(faults, [not (data.size or data.chunks)] * len(faults), "There are no rows.")
         return indices, faults, parts
+
+    def fit_apart(self, indices: Array, size: int, error: str) -> tuple[Array, Array, list[_Part]]:
+        """A chunk that raised, in halves, to find the members at fault."""
+        if len(indices) >= 64 and self.catalogue is None:
+            probes = indices[np.linspace(0, len(indices) - 1, 16).astype(int)]
+            require(any(self.fit_chunk((own[None], size))[1][0] != error for own in probes), error)  # it is the options
+        (_, faults, parts), (_, more_faults, more) = (
+            self.fit_chunk((half, size)) for half in np.array_split(indices, 2)
+        )
+        return indices, np.concatenate([faults, more_faults]), parts + more
 
     def keep(self, part: _Part) -> None:
         count, self.catalogue = len(self.members), part.catalogue
@@ -202,11 +232,10 @@ class Batch:
     def run(self, distributed: bool) -> None:
         for index, fault in self.members.unreadable().items():
             self.trouble[index] = fault
-        tasks = list(self.tasks())
         if distributed:
             self.trouble[self.trouble == INTERRUPTED] = _ELSEWHERE
-            tasks = tasks[jax.process_index() :: jax.process_count()]
-        for indices, faults, parts in self.engine.each(self.fit_chunk, tasks):
+        share = (jax.process_index(), jax.process_count()) if distributed else (0, 1)
+        for indices, faults, parts in self.engine.each(self.fit_chunk, list(self.tasks(*share))):
             for part in parts:
                 self.keep(part)
             self.trouble[indices[faults != ""]] = faults[faults != ""]
@@ -239,4 +268,6 @@ class Batch:
             self.seed,
             members.keys,
             members,
+            self.function or None,
+            None if self.engine.automatic else self.engine.devices,
         )

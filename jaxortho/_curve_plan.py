@@ -67,14 +67,14 @@ def check(request: Request, survey: Survey, faults: Array) -> None:
 
 
 def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array, Problem]]:
-    data, model, rule, starts = request
+    data, model, rule, starts, function = request
     assert starts is not None
     layout, count = data.layout, survey.moments.count
-    function = trace(model, layout, {name: start.shape[1:] for name, start in starts.items()})
+    function = function or trace(model, layout, {name: start.shape[1:] for name, start in starts.items()})
     if isinstance(model, Custom):
         yield (np.arange(len(count)), _custom(request, Free(p=layout.p, q=layout.q, function=function), survey, table))
         return
-    frame = frame_for(request, survey)
+    frame = frame_for(request, survey, table)
     sample, noisy = frame.standardise(survey.sample), noisy_predictors(request, survey, frame)
     scatter, implicit = resolve_scatter(request), isinstance(model, Implicit)
     stated = 0 if implicit or isinstance(rule, LeastSquares) else stated_components(model)
@@ -82,8 +82,9 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
     components = np.full(len(count), 1 if stated is None else stated)
     if stated is None and not isinstance(rule, Grid):
         # On a curve the population's shape matters, so one Gaussian is kept only where x looks like one.
-        mixed = (non_normality(sample, noisy, count) > 4.0) & (count >= 50) & (noisy.sum(1) <= 3)
-        components[mixed] = components_for_a_curve(sample, noisy, count)[mixed]
+        telling = sample._replace(weight=survey.telling)
+        mixed = (non_normality(telling, noisy, count) > 4.0) & (count >= 50) & (noisy.sum(1) <= 3)
+        components[mixed] = components_for_a_curve(telling, noisy, count)[mixed]
     components[~noisy.any(1)] = 0
     for members in groups(noisy, components, count > SAMPLE_ROWS, survey.high.var.any((1, 2))):
         columns = tuple(np.flatnonzero(noisy[members[0]]).tolist())
@@ -142,12 +143,14 @@ def _from_first_fit(
 ) -> tuple[list[Parameter], Array]:
     """Starts at the optimum, under priors that hold a hundredth of one row's information."""
     trouble, density = no_trouble(first.members), first.density
-    flag_failures(trouble, density, optimum)
+    # A search that stopped short still gives a start, and the posterior's own checks judge what follows.
+    flag_failures(trouble, density, optimum._replace(converged=optimum.local.finite))
     values, jacobian = describe(first, optimum.position)
     spread = np.sqrt(np.square(jacobian @ root).sum(-1))
     usable = (trouble == "")[:, None] & (spread > 0)
     one_row = np.maximum(spread * np.sqrt(first.constants.count[:, None]), 1e-14 * abs(values))
-    one_row = np.where(usable, one_row, np.where(values == 0, 1.0, abs(values)))
+    size = np.maximum(abs(values), abs(jacobian).max(-1))  # at least that of the user's start, or 1 for a start of 0
+    one_row = np.where(usable, one_row, np.where(size > 0, size, 1.0))
     start, scale = (unflatten(density.shapes, flat) for flat in (values, one_row))
     parameters = [Parameter(name, start[name], scale[name], (Normal, start[name], 10 * scale[name])) for name in names]
     if not isinstance(rule, Sampling):
@@ -159,13 +162,21 @@ def _from_first_fit(
     return [own._replace(skew=Skew(rate[own.name], reach[own.name])) for own in parameters], trouble
 
 
-def _with_first_trouble(problem: Problem, trouble: Array, choices: Choices, names: tuple[str, ...]) -> Problem:
-    """A failed first fit leaves no basis for default priors. With the user's own, the data need not suffice."""
-    slots = [slot for slot in problem.density.space.slots if slot.name in names]
-    given = [zip(slot.kinds, choices.get("priors", slot.name, slot.shape)) for slot in slots]
-    if all(kind == "fixed" or prior is not None for pairs in given for kind, prior in pairs):
-        return problem
-    return replace(problem, trouble=trouble, hopeless=trouble != "")
+def _trouble_despite_priors(first: Problem, optimum: Optimum, choices: Choices, trouble: Array) -> Array:
+    """The data need not determine what the user's priors do."""
+    informed = first.density.space.per_position(
+        lambda slot, i: choices.get("priors", slot.name, slot.shape)[i] is not None
+    )
+    if not informed.any() or (trouble == "").all():
+        return trouble
+
+    def held(matrix: Array) -> Array:
+        return None if matrix is None else np.where(informed | informed[:, None], np.eye(len(informed)), matrix)
+
+    local = optimum.local._replace(hessian=held(optimum.local.hessian), squares=held(optimum.local.squares))
+    trouble = no_trouble(len(trouble))
+    flag_failures(trouble, first.density, optimum._replace(local=local, converged=local.finite))
+    return np.where(informed.all(), "", trouble)
 
 
 def _custom(request: Request, form: Free, survey: Survey, table: Table) -> Problem:
@@ -178,7 +189,8 @@ def _custom(request: Request, form: Free, survey: Survey, table: Table) -> Probl
     first = _problem(form, _as_given(request.starts), choices, MAP(), *place).on_sample(survey.sample)
     mode = find_mode(first, 1e-4)
     parameters, trouble = _from_first_fit(first, mode, inverse_root(mode.local.hessian), names, request.rule)
-    return _with_first_trouble(_problem(form, parameters, choices, request.rule, *place), trouble, choices, names)
+    trouble = _trouble_despite_priors(first, mode, choices, trouble)
+    return replace(_problem(form, parameters, choices, request.rule, *place), trouble=trouble, hopeless=trouble != "")
 
 
 def _misfit(density: Density, position: Array, constants: Constants, rows: Rows, weighed: Rows) -> Array:
@@ -232,7 +244,7 @@ class _Planner:
             position = optimum.position
             misfit = engine.map(_misfit, first.density, (position, first.constants, rows, weighed), rows.size)
             squares, known, gain = np.moveaxis(np.nan_to_num(misfit, nan=1.0), 1, 0)
-            weight = rows.weight
+            weight = self.survey.telling
             if form.outliers:
                 size = (squares / (known + gain * np.median(squares / gain, -1, keepdims=True))).sum(1)
                 weight = weight * (size <= 25 * weighted_quantile(size, weight, 0.5)[:, None])
@@ -246,28 +258,38 @@ class _Planner:
             sigma = np.concatenate([np.zeros((len(sigma), form.p)), sigma], 1) if several else sigma
             added = np.square(sigma * frame.metric)[..., None] * (form.scatter != "errors")
             typical = 2 * optimum.local.value / self.count / squares.shape[1]
-            weighed = rows._replace(var=rows.var + added + 1e-30 * (frame.metric > 0)[..., None], weight=weight)
+            weighed = rows._replace(
+                var=rows.var + added + 1e-30 * (frame.metric > 0)[..., None], weight=rows.weight * (weight > 0)
+            )
         factor = np.sqrt(typical) if form.scatter == "errors" else np.ones_like(typical)
         root = inverse_root(optimum.local.squares) * factor[:, None, None]
         rounding = 1e-14 * (1 + abs(frame.centre / frame.spread).max(1))
+        if not form.q:  # g has any unit, so its values become distances
+            squares = squares / known if known.all() else squares / gain * np.square(frame.metric.max(1))[:, None, None]
         perfect = (squares.max((1, 2)) < rounding**2) & (form.scatter == "errors" or not known.any())
         optimum = optimum._replace(converged=optimum.converged | perfect)  # rounding leaves nothing to converge on
         parameters, trouble = _from_first_fit(first, optimum, root, form.function.names, self.request.rule)
         self.root, self.noise_added = root, added
-        return parameters, scatter, trouble, perfect
+        return (
+            parameters,
+            scatter,
+            _trouble_despite_priors(first, optimum, self.choices.only(form.function.names), trouble),
+            perfect,
+        )
 
     def likelihood(self, table: Table) -> Iterator[tuple[Array, Problem]]:
         form, frame, sample, choices = self.form, self.frame, self.sample, self.choices
         parameters, scatter, trouble, perfect = self.first_fit(table)
         parameters += scatter
         if form.components:
-            cloud = cloud_of(sample, precision_weights(sample))
+            telling = sample._replace(weight=self.survey.telling)
+            cloud = cloud_of(telling, precision_weights(telling))
             noise = cloud.noise * (np.square(scatter[0].start)[:, None, None] if form.scatter == "errors" else 1)
             noise = noise + self.noise_added * np.eye(form.p + form.q)
-            parameters += population_parameters(form, frame, cloud.mean, cloud.cov, noise, sample)
+            parameters += population_parameters(form, frame, cloud.mean, cloud.cov, noise, telling)
         table = standardised(table, sample, frame.standardise)
         problem = _problem(form, parameters, choices, self.request.rule, frame, self.survey, table, sample)
-        problem = _with_first_trouble(problem, trouble, choices, form.function.names)
+        problem = replace(problem, trouble=trouble, hopeless=trouble != "")
         problem = replace(problem, exact=perfect & ~problem.hopeless & (not choices.mentions("sigma")))
         if isinstance(form, Explicit) and form.noisy:
             # A grid's position has no scale, so its rules are compared as an optimiser's would be.

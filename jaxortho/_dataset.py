@@ -161,7 +161,8 @@ class Arguments:
         lengths = {label: length for label, length in self.members.items() if length != 1}
         require(
             len(set(lengths.values())) <= 1,
-            f"The leading batch axes differ: {lengths}. Length 1 means shared, so one error for each column is (1, columns).",
+            f"The leading batch axes differ: {lengths}. "
+            "Length 1 means shared, so one error for each column is (1, columns).",
         )
         return data
 

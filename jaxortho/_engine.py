@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from operator import attrgetter
@@ -14,28 +14,31 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxortho._arrays import namespace, next_power_of_two, to_host
-from jaxortho._errors import DataError
+from jaxortho._errors import DataError, require
 from jaxortho._progress import tick
 
 # kernel(static, *shared, *arguments of one data set)
 Kernel = Callable[..., Any]
 
+_WITH_FLOAT64 = ("cpu", "gpu", "cuda", "rocm")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
 def numerics() -> Iterator[None]:
-    """Float64 and default promotion, for this thread and this block only."""
+    """Float64, default promotion and no mesh of the caller's, for this thread and this block only."""
     with (
         jax.enable_x64(True),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
         jax.debug_nans(False),
+        jax.set_mesh(None),
         np.errstate(all="ignore"),
     ):
         yield
@@ -46,8 +49,16 @@ def enable_cache(directory: str | os.PathLike[str]) -> None:
 
     This turns on JAX's persistent cache, which holds for the whole process.
     """
+    compilation_cache.reset_cache()  # or an earlier directory would stay in use
     jax.config.update("jax_compilation_cache_dir", os.path.expanduser(directory))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def _default_devices() -> tuple[Any, ...]:
+    """JAX's own choice, or the CPU where that has no float64."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    devices = jax.local_devices(backend=chosen) if chosen is None or isinstance(chosen, str) else [chosen]
+    return tuple(devices if devices[0].platform in _WITH_FLOAT64 else jax.local_devices(backend="cpu"))
 
 
 @dataclass(frozen=True)
@@ -61,13 +72,23 @@ class Engine:
     def on(device: Any) -> "Engine":
         """`device` is None, a platform's name, a JAX device or several."""
         try:
-            if device is None or isinstance(device, str):
+            if device is None:
+                devices = _default_devices()
+            elif isinstance(device, str):
                 devices = tuple(jax.local_devices(backend=device))
             else:
                 devices = tuple(device) if isinstance(device, Iterable) else (device,)
-            return Engine(devices, 0, device is None, devices[0].platform != "cpu")
+            platform = devices[0].platform
         except (RuntimeError, AttributeError, IndexError) as error:
             raise DataError(f"device={device!r} is not a platform or device that JAX has here: {error}") from None
+        require(platform in _WITH_FLOAT64, f"Fits run in float64, which {platform} lacks. Use a CPU or a GPU.")
+        return Engine(devices, 0, device is None, platform != "cpu")
+
+    @staticmethod
+    def for_small_work() -> "Engine":
+        """One device: the CPU, if there is one."""
+        engine = Engine.on(None).for_work(0)
+        return replace(engine, devices=engine.devices[:1])
 
     @property
     def accelerated(self) -> bool:
@@ -85,7 +106,8 @@ class Engine:
     def for_work(self, rows: float) -> "Engine":
         """A step over few rows is bound by latency, and runs sooner on the CPU."""
         if self.automatic and self.accelerated and rows < 2**15:
-            return replace(self, devices=tuple(jax.local_devices(backend="cpu")[:1]), vectorise=False)
+            with suppress(RuntimeError):  # JAX_PLATFORMS may have left out the CPU
+                return replace(self, devices=tuple(jax.local_devices(backend="cpu")[:1]), vectorise=False)
         return self
 
     def map(

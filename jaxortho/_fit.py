@@ -86,7 +86,7 @@ def _error_bars(survey: Survey) -> tuple[Array, Array]:
         return covariance_matrices(survey.high), np.empty(0)
     x, size = survey.sample.z[0, 0], _BINS * _EXAMPLES
     order = np.argsort(x)
-    ends = np.cumsum(survey.sample.weight[0, order])
+    ends = np.cumsum(survey.telling[0, order])
     chosen = order[np.searchsorted(ends, (np.arange(size) + 0.5) / size * ends[-1])]
     matrices = covariance_matrices(pick(survey.sample, chosen[None]))[0]
     return matrices.reshape(_BINS, _EXAMPLES, *matrices.shape[1:]), x[chosen].reshape(_BINS, -1)[1:, :2].mean(1)

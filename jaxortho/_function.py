@@ -1,18 +1,17 @@
 """Check a user's function by tracing it once, and say what to change if JAX cannot."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
 from jaxortho._dataset import Layout
 from jaxortho._errors import DataError, require
 from jaxortho._form import UserFunction
 from jaxortho._models import Curve, Custom, Implicit
+from jaxortho._snapshot import Snapshot, trace_of
 
 _SWAPPED = "Its arguments look swapped: scipy.odr's order is (beta, x), and here it is (x, params)."
 _ARITHMETIC = {
@@ -23,25 +22,8 @@ _ARITHMETIC = {
 }
 
 
-class _Call:
-    """Runs a function's trace. It pickles as the function itself."""
-
-    def __init__(self, function: Callable[..., Any], blanks: list[Any], traced: Any = None) -> None:
-        self.function, self.blanks, self.traced = function, blanks, traced
-
-    def __call__(self, *arguments: Any) -> Any:
-        self.traced = self.traced or _jaxpr(self.function, self.blanks)
-        return jaxpr_as_fun(self.traced)(*jax.tree.leaves(arguments))[0].astype(float)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Call, (self.function, self.blanks)
-
-
 def trace(model: Curve | Custom, layout: Layout, shapes: dict[str, tuple[int, ...]]) -> UserFunction:
-    """The function as it is now. Compiled code is kept by what it computes, not by which object it is.
-
-    So a function that is defined again is not compiled again, and one whose globals changed is.
-    """
+    """The function as it is now, once it is known to suit the data."""
     as_dict = isinstance(model.start, Mapping)
     params = {name: _blank(shape) for name, shape in shapes.items()}
     arguments: list[Any] = [_blank(() if layout.scalar_x else (layout.p,)), params if as_dict else params["beta"]]
@@ -57,7 +39,7 @@ def trace(model: Curve | Custom, layout: Layout, shapes: dict[str, tuple[int, ..
     require(not _named_as_in_scipy(model.function), f"The model's function must be {signature}. {_SWAPPED}")
     outputs = 1 if isinstance(model, Custom | Implicit) else layout.q
     try:
-        traced = _jaxpr(model.function, arguments)
+        snapshot = Snapshot(model.function, arguments)
     except (jax.errors.TracerBoolConversionError, jax.errors.NonConcreteBooleanIndexError) as error:
         raise DataError(f"{signature} branches on a value. Use jnp.where(condition, a, b).") from error
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
@@ -68,19 +50,18 @@ def trace(model: Curve | Custom, layout: Layout, shapes: dict[str, tuple[int, ..
     except Exception as error:
         hint = _SWAPPED if _works(model.function, arguments[::-1], outputs) else _arguments(arguments, shapes, as_dict)
         raise DataError(f"{signature} failed with {type(error).__name__}: {error}. {hint}") from error
-    (result,) = traced.out_avals
+    result = snapshot.result
     if result.size != outputs or result.ndim > 1 or result.dtype.kind == "c":
         hint = _SWAPPED if _works(model.function, arguments[::-1], outputs) else _arguments(arguments, shapes, as_dict)
         wanted = "one real number" if outputs == 1 else f"{outputs} real numbers"
         raise DataError(f"{signature} returned {result.str_short()} for one row; it must return {wanted}. {hint}")
-    primitives = {equation.primitive.name for jaxpr in _nested(traced) for equation in jaxpr.eqns}
-    if primitives & {"dynamic_slice", "gather"}:
+    if snapshot.primitives & {"dynamic_slice", "gather"}:
         _refuse_index_past_the_end(model.function, arguments, f"{signature} reads past the end of x or of start")
-    identity = str(traced.jaxpr), tuple(np.asarray(constant).tobytes() for constant in _constants(traced))
-    call = _Call(model.function, arguments, traced)
-    plain = primitives <= _ARITHMETIC
+    plain = snapshot.primitives <= _ARITHMETIC
     label = getattr(model.function, "__name__", "<lambda>").replace("<lambda>", "that was given")
-    return UserFunction(call, tuple(shapes), as_dict, layout.scalar_x, layout.scalar_y, identity, label, plain)
+    return UserFunction(
+        snapshot, tuple(shapes), as_dict, layout.scalar_x, layout.scalar_y, snapshot.identity, label, plain
+    )
 
 
 def accepts(model: Curve | Custom, layout: Layout, shapes: dict[str, tuple[int, ...]]) -> bool:
@@ -105,27 +86,9 @@ def _blank(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, np.float64)
 
 
-def _jaxpr(function: Callable[..., Any], arguments: list[Any]) -> Any:
-    return jax.make_jaxpr(lambda *inputs: jnp.asarray(function(*inputs)))(*arguments)
-
-
-def _nested(traced: Any) -> Iterator[Any]:
-    """The traced function and all that it calls."""
-    yield traced
-    for inner in jax.tree.leaves([equation.params for equation in traced.eqns]):
-        yield from _nested(inner) if hasattr(inner, "eqns") else ()
-
-
-def _constants(traced: Any) -> Iterator[Any]:
-    """The arrays that the function closes over."""
-    for jaxpr in _nested(traced):
-        yield from getattr(jaxpr, "consts", ())
-        yield from (own.val for equation in jaxpr.eqns for own in equation.invars if np.ndim(getattr(own, "val", 0)))
-
-
 def _works(function: Callable[..., Any], arguments: list[Any], outputs: int) -> bool:
     try:
-        return bool(_jaxpr(function, arguments).out_avals[0].size == outputs)
+        return bool(trace_of(function, arguments).out_avals[0].size == outputs)
     except Exception:
         return False
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxortho._arrays import Array, namespace
 from jaxortho._form import Constants, Form, Frame, Shapes, log_sum, response_term, shares
-from jaxortho._linalg import LOG_TWO_PI, UNROLLED, Factor, combine, error_matrix
+from jaxortho._linalg import LOG_TWO_PI, UNROLLED, Factor, combine, dot, error_matrix
 from jaxortho._population import Mixture, mixture
 from jaxortho._rows import Rows
 from jaxortho._space import Space, Values
@@ -108,10 +108,17 @@ class Line(Form):
         # The density of the observed x, times that of the distance given x.
         population, lean = mixture(self, values, rows.z, frame), self.lean(values, rows, frame)
         away = [rows.z[column] - mean for column, mean in zip(self.noisy, population.mean)]
-        lean = [lean[column] for column in self.noisy]
+        # The distance's variance given x is `variance - lean' inv(M) lean`, but a huge x bar cancels all digits of
+        # that. With n the normal, c the covariance of x's and y's errors and P the population's, it is also
+        # `var y + n'c - (c - P n)' inv(M) lean`.
+        normal, with_y = self.normal(values, frame), [rows.cross.get((column, self.p), 0.0) for column in self.noisy]
+        of_x = [normal[column] for column in self.noisy]
+        rest = [own - dot(list(row), of_x) for own, row in zip(with_y, population.cov)]
         solve = _unrolled if len(self.noisy) <= UNROLLED else _blockwise
-        x_determinant, x_squares, expected, explained = solve(population, rows, self.noisy, away, lean)
-        determinant, exponent = response_term(distance - expected, variance - explained, rows.limit)
+        sides = away, [lean[column] for column in self.noisy], rest
+        x_determinant, x_squares, expected, explained = solve(population, rows, self.noisy, *sides)
+        variance = rows.var[-1] + dot(of_x, with_y) - explained
+        determinant, exponent = response_term(distance - expected, variance, rows.limit)
         exponent -= 0.5 * (x_squares + len(self.noisy) * LOG_TWO_PI)
         return share * population.share, determinant * x_determinant, exponent
 
@@ -176,17 +183,22 @@ def _log_normal_cdf(score: Array) -> Array:
 
 
 def _unrolled(
-    population: Mixture, rows: Rows, noisy: tuple[int, ...], away: list[Array], lean: list[Array]
+    population: Mixture, rows: Rows, noisy: tuple[int, ...], away: list[Array], lean: list[Array], rest: list[Array]
 ) -> tuple[Array, Array, Array, Array]:
-    """For M, the covariance of observed x: its determinant and the products of `away` and `lean` in inv(M)."""
+    """For M, the covariance of observed x: its determinant, then away . away, lean . away and lean . rest in inv(M)."""
     errors = error_matrix(rows, noisy)
     factor = Factor([[cov + error for cov, error in zip(*pair)] for pair in zip(population.cov, errors)])
     away, lean = factor.reduce(away), factor.reduce(lean)
-    return factor.determinant, factor.inner(away, away), factor.inner(lean, away), factor.inner(lean, lean)
+    return (
+        factor.determinant,
+        factor.inner(away, away),
+        factor.inner(lean, away),
+        factor.inner(lean, factor.reduce(rest)),
+    )
 
 
 def _blockwise(
-    population: Mixture, rows: Rows, noisy: tuple[int, ...], away: list[Array], lean: list[Array]
+    population: Mixture, rows: Rows, noisy: tuple[int, ...], away: list[Array], lean: list[Array], rest: list[Array]
 ) -> tuple[Array, Array, Array, Array]:
     """As `_unrolled`, a column at a time. The determinant joins the squares, where it cannot overflow."""
     size, place = len(noisy), {column: index for index, column in enumerate(noisy)}
@@ -198,13 +210,13 @@ def _blockwise(
         upper = jnp.zeros((size, size, stacked.shape[-1])).at[first, second].set(stacked)
         errors = errors + upper + upper.swapaxes(0, 1)
     matrix = population.cov + errors.reshape(size, size, *[1] * (population.cov.ndim - 3), -1)
-    sides = jnp.stack(jnp.broadcast_arrays(*away, *lean)).reshape(2, size, *away[0].shape)
+    sides = jnp.stack(jnp.broadcast_arrays(*away, *lean, *rest)).reshape(3, size, *away[0].shape)
     squares = expected = explained = 0.0
     for _ in range(size):
         pivot, own_away, own_lean = matrix[0, 0], sides[0, 0], sides[1, 0]
         squares += own_away * own_away / pivot + jnp.log(pivot)
         expected += own_lean * own_away / pivot
-        explained += own_lean * own_lean / pivot
+        explained += own_lean * sides[2, 0] / pivot
         column = matrix[1:, 0] / pivot
         matrix, sides = matrix[1:, 1:] - column[:, None] * matrix[0, 1:], sides[:, 1:] - column * sides[:, :1]
     return 1.0, squares, expected, explained

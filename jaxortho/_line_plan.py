@@ -1,6 +1,7 @@
 """Pose a Linear model on data: choose its structure, its start and its default priors."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from jaxortho._arrays import Array, diagonal, take
 from jaxortho._errors import flag, no_trouble, require
 from jaxortho._form import Constants, Density, Frame
 from jaxortho._line import Line
+from jaxortho._line_scan import MOST_PREDICTORS, best_of_all_planes
 from jaxortho._line_start import (
     Cloud,
     best_plane,
@@ -22,7 +24,7 @@ from jaxortho._line_start import (
 from jaxortho._models import POPULATION_NAMES
 from jaxortho._parameters import Choices, Parameter, build_space, element_names
 from jaxortho._population import errors_follow_values, non_normality, population_parameters
-from jaxortho._priors import Normal, StudentT
+from jaxortho._priors import LogNormal, Normal, StudentT
 from jaxortho._problem import (
     Problem,
     Request,
@@ -67,17 +69,19 @@ def check(request: Request, survey: Survey, faults: Array) -> None:
 
 
 def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array, Problem]]:
-    data, model, rule, _ = request
-    frame, count = frame_for(request, survey), survey.moments.count
+    data, model, rule, *_ = request
+    frame, count = frame_for(request, survey, table), survey.moments.count
     sample = frame.standardise(survey.sample)
     noisy, scatter = noisy_predictors(request, survey, frame), resolve_scatter(request)
     equal, limits = survey.equal_errors, survey.has_limits
     stated = 0 if isinstance(rule, LeastSquares) else stated_components(model)
     components = np.full(len(count), 1 if stated is None else stated)
-    if stated is None and not isinstance(rule, Grid) and (~equal | limits).any():
-        shape_matters = ~equal & errors_follow_values(sample, count) | limits
+    # One Gaussian would leave a long tail of x to the outliers, whose orthogonal scatter runs along the surface too.
+    telling, outlying = sample._replace(weight=survey.telling), model.outliers and scatter == "orthogonal"
+    if stated is None and not isinstance(rule, Grid) and (~equal | limits | outlying).any():
+        shape_matters = ~equal & errors_follow_values(telling, count) | limits | outlying
         if shape_matters.any():
-            skewed = (non_normality(sample, noisy, count) > NOT_NORMAL) & (count >= 50) & (noisy.sum(1) <= 5)
+            skewed = (non_normality(telling, noisy, count) > NOT_NORMAL) & (count >= 50) & (noisy.sum(1) <= 5)
             components[shape_matters & skewed] = 3
     components[~noisy.any(1)] = 0
     reduced = equal & ~limits & (components <= 1) & (not model.outliers)
@@ -99,13 +103,18 @@ def plan(request: Request, survey: Survey, table: Table) -> Iterator[tuple[Array
         yield (members, _Planner(request, form, choices, *own).problem(table.take(members), reduced[first]))
 
 
+def _range(prior: Any) -> tuple[float, float]:
+    low, high = prior.support
+    return float(np.min(low)), float(np.max(high))
+
+
 class _Planner:
     def __init__(
         self, request: Request, form: Line, choices: Choices, survey: Survey, frame: Frame, sample: Rows
     ) -> None:
         self.request, self.form, self.choices = request, form, choices
         self.survey, self.frame, self.sample = survey, frame, sample
-        self.count = survey.moments.count
+        self.count, self.telling = survey.moments.count, sample._replace(weight=survey.telling)
         self.beta, self.intercept = choices.fixed("beta", (form.p,)), choices.fixed("intercept", ())[0]
         self.extra: dict[str, Array] = {}
         layout = request.data.layout
@@ -127,21 +136,23 @@ class _Planner:
             weight = self.sample.weight
         else:
             table = standardised(table, self.sample, frame.standardise)
-            weight = precision_weights(self.sample)
+            weight = precision_weights(self.telling)
             cloud = clean = cloud_of(self.sample, weight)
             if form.outliers:
                 metric = np.square(frame.metric / frame.metric.max(1, keepdims=True))
                 weight = inlier_weights(self.sample._replace(weight=weight), metric[..., None] * np.eye(form.p + 1))
                 clean = cloud_of(self.sample, weight)
-        plane = self.start(clean)
-        parameters = self.parameters(plane, cloud, clean, weight)
+        plane = self.start(clean) if reduced else self.global_start(self.start(clean))
+        rounding = 4 * np.finfo(float).eps * (abs(plane[:, :-1]) * (abs(frame.centre) / frame.spread + 4)).sum(1)
+        perfect = self.misfit(plane, cloud) <= rounding
+        # Points on a line are no exact fit if the user's options rule that line out, or a scatter of 0.
+        least_misfit = self.least_misfit(plane) * perfect if perfect.any() else 0.0
+        perfect &= least_misfit == 0
+        parameters = self.parameters(plane, cloud, clean, weight, least_misfit)
         space, numbers = build_space(parameters, self.choices, rule)
         trouble, hopeless = self.identify(cloud, clean)
-        rounding = 4 * np.finfo(float).eps * (abs(plane[:, :-1]) * (abs(frame.centre) / frame.spread + 4)).sum(1)
         unscaled = form.scatter == "errors" or not self.survey.high.var.any()
-        perfect = self.misfit(plane, cloud) <= rounding
         exact = perfect & (unscaled and not isinstance(rule, LeastSquares | Grid))
-        exact &= not self.choices.fixed("sigma", ()) > 0
         constants = Constants(numbers, frame, self.count, self.extra)
         rows = np.full(len(plane), self.sample.size) if reduced else self.survey.rows
         return Problem(Density(form, space), constants, table, self.sample, trouble, hopeless, exact, rows)
@@ -170,19 +181,45 @@ class _Planner:
                 noise = cloud.noise + left[:, None, None] * noise
         return best_plane(cloud, noise, limit, self.frame, self.beta, self.intercept)
 
-    def parameters(self, plane: Array, cloud: Cloud, clean: Cloud, weight: Array) -> list[Parameter]:
+    def global_start(self, plane: Array) -> Array:
+        """With uneven errors and no scatter, the moments may lead to a minimum that is not the least."""
+        form, frame = self.form, self.frame
+        several = form.scatter in ("errors", None) and form.noisy and form.p <= MOST_PREDICTORS
+        if not several or form.outliers or self.survey.has_limits.any() or not np.isnan(self.beta).all():
+            return plane
+        origin = (np.append(np.zeros(form.p), self.intercept) - frame.centre) / frame.spread
+        return best_of_all_planes(plane, self.sample, None if np.isnan(self.intercept) else origin)
+
+    def least_misfit(self, plane: Array) -> Array:
+        """About the least vertical scatter, in standardised units, that priors and fixed values allow."""
+        frame, choices = self.frame, self.choices
+        beta = -plane[:, :-2] * frame.spread[:, -1:] / frame.spread[:, :-1]
+        intercept = frame.centre[:, -1] - plane[:, -1] * frame.spread[:, -1] - np.vecdot(beta, frame.centre[:, :-1])
+        priors = [*choices.get("priors", "beta", (self.form.p,)), *choices.get("priors", "intercept", ())]
+        low, high = np.array([(-np.inf, np.inf) if own is None else _range(own) for own in priors]).T
+        line = np.column_stack([beta, intercept])
+        units = frame.spread[:, -1:] / np.column_stack([frame.spread[:, :-1], np.ones(len(plane))])
+        beyond = np.linalg.norm((line - np.clip(line, low, high)) / units, axis=1)
+        (prior,), sigma = choices.get("priors", "sigma", ()), np.nan_to_num(choices.fixed("sigma", ())[0])
+        if prior is not None:
+            sigma = np.exp(prior.loc) if isinstance(prior, LogNormal) else max(_range(prior)[0], 0.0)
+        return np.where(beyond > 1e-9, beyond, 0.0) + sigma * np.linalg.norm(plane[:, :-1] * frame.metric, axis=1)
+
+    def parameters(
+        self, plane: Array, cloud: Cloud, clean: Cloud, weight: Array, least_misfit: Array
+    ) -> list[Parameter]:
         form, frame, rule, rows = self.form, self.frame, self.request.rule, self.sample
         normal = plane[:, :-1]
         known = (np.square(normal)[:, None] @ rows.var)[:, 0]
         for (i, j), entry in rows.cross.items():
             known = known + 2 * normal[:, i, None] * normal[:, j, None] * entry
-        misfit = np.maximum(self.misfit(plane, clean), 1e-15)
+        misfit = np.maximum(self.misfit(plane, clean), 1e-15 + least_misfit)
         if isinstance(rule, LeastSquares):
             return [*self.slopes_and_height(plane, cloud, misfit), least_squares_sigma(form.scatter, len(plane))]
         if form.scatter != "errors":
             misfit = np.maximum(misfit, np.sqrt(np.einsum("bi,bij,bj->b", normal, clean.noise, normal)))
         gain = np.square(normal * frame.metric).sum(1, keepdims=True)
-        squares = np.square((normal[:, None] @ rows.z)[:, 0] + plane[:, -1:])
+        squares = np.square((normal[:, None] @ rows.z)[:, 0] + plane[:, -1:]) + np.square(least_misfit)[..., None]
         scatter = scatter_parameters(form, frame, self.count, squares, known, gain, weight)
         if form.integrated:
             columns = [*form.noisy, form.p]
@@ -197,7 +234,7 @@ class _Planner:
         check_population_size(len(form.noisy))
         noise = cloud.noise * (np.square(scatter[0].start)[:, None, None] if form.scatter == "errors" else 1)
         noise = noise + np.square(scatter[0].start[:, None] * frame.metric)[..., None] * np.eye(form.p + 1)
-        return [*surface, *scatter, *population_parameters(form, frame, cloud.mean, cloud.cov, noise, rows)]
+        return [*surface, *scatter, *population_parameters(form, frame, cloud.mean, cloud.cov, noise, self.telling)]
 
     def own_spread(self, cloud: Cloud) -> Array:
         """Each predictor's standard deviation given the others."""

@@ -12,9 +12,10 @@ from jaxortho._arrays import Array
 from jaxortho._columns import numbers, value_in
 from jaxortho._dataset import Layout
 from jaxortho._errors import DataError, require
-from jaxortho._models import Linear
+from jaxortho._models import POPULATION_NAMES, Linear
 from jaxortho._priors import Exponential, Foreign, HalfNormal, Prior
 from jaxortho._rules import MAP, Grid, Rule, Sampling
+from jaxortho._snapshot import Snapshot
 from jaxortho._space import HELD, LOC, LOWER, PRIOR, SCALE, SKEW, UPPER, Slot, Space
 from jaxortho._units import slope_unit, unit_of
 
@@ -139,11 +140,12 @@ def _spread_priors(value: Any, shape: tuple[int, ...], label: str) -> list[Any]:
     if value is None:
         return [None] * size
     try:
-        found = jax.eval_shape(value.log_prob, jax.ShapeDtypeStruct(shape, np.float64)).shape
+        snapshot = Snapshot(value.log_prob, [jax.ShapeDtypeStruct(shape, np.float64)])
     except (TypeError, ValueError) as error:
         raise DataError(f"{label}: log_prob failed in JAX on a value of shape {shape}: {error}") from None
+    found = snapshot.result.shape
     require(found == shape[: len(found)], f"{label} has shape {found}, but the parameter has {shape}.")
-    return [Foreign(value)] * size
+    return [Foreign(value, snapshot)] * size
 
 
 def _spread_bounds(value: Any, shape: tuple[int, ...], label: str) -> list[Any]:
@@ -170,7 +172,8 @@ def build_space(parameters: list[Parameter], choices: Choices, rule: Rule) -> tu
     slots, tables = zip(*(_slot(parameter, choices, rule) for parameter in parameters))
     choices.refuse_unknown([parameter.known_as or parameter.name for parameter in parameters])
     space = Space(slots, isinstance(rule, Sampling))
-    require(space.size, "Every parameter is fixed, so there is nothing to fit.")
+    reported = [kind for slot in slots if slot.name not in POPULATION_NAMES for kind in slot.kinds]
+    require(space.size and set(reported) - {"fixed"}, "Every parameter is fixed, so there is nothing to fit.")
     return space, np.concatenate(tables, -1)
 
 

@@ -12,8 +12,13 @@ from jaxortho._newton import Optimum
 from jaxortho._parameters import element_names
 from jaxortho._problem import Anchor, Outcome, Problem
 from jaxortho._rules import ODR, LeastSquares
+from jaxortho._signal import flag_without_signal
 from jaxortho._space import LOC
 from jaxortho._squares import approach, solve_squares
+
+_INTERNAL = {"height": "intercept", "offset": "intercept"}
+# A chi-square is rejected beyond this p-value, if the rows also scatter this many times as far as their bars.
+_REJECTED, _MISFIT = 0.001, 1.1
 
 
 def _describe(density: Density, position: Array, constants: Constants) -> tuple[Array, Array]:
@@ -29,7 +34,7 @@ def describe(problem: Problem, position: Array) -> tuple[Array, Array]:
 
 def flag_failures(trouble: Array, density: Density, optimum: Optimum) -> None:
     """Say why an optimum cannot be trusted."""
-    local = optimum.local
+    local, straight = optimum.local, not density.form.curved
     flag(
         trouble,
         ~local.finite,
@@ -42,9 +47,9 @@ def flag_failures(trouble: Array, density: Density, optimum: Optimum) -> None:
         size = np.sqrt(abs(local.hessian if local.squares is None else local.squares)[member].diagonal())
         involved = (abs(axes[member][:, flat[member]]) * np.where(size > 0, size, 1.0)[:, None] > 1e-3).any(1)
         names = density.space.per_position(
-            lambda slot, i: "beta" if slot.name in CHART[:2] else element_names(slot.name, slot.shape)[i]
+            lambda slot, i: "beta" if straight and slot.name in CHART[:2] else element_names(slot.name, slot.shape)[i]
         )
-        shown = dict.fromkeys("intercept" if name in ("height", "offset") else name for name in names[involved])
+        shown = dict.fromkeys(_INTERNAL.get(name, name) if straight else name for name in names[involved])
         return (
             f"Not identified: {', '.join(shown)}. Here the fit is the same for a range of values. "
             "Fix one of them, simplify the model, or try another start."
@@ -106,6 +111,7 @@ def least_squares(problem: Problem, rule: LeastSquares) -> Outcome:
         sandwich = inverse @ inverse.mT @ local.squares @ root
         root = np.where(optimum.at_bound.any(1)[:, None, None], root, sandwich)
     outcome = _outcome(problem, optimum, root * np.sqrt(factor)[:, None, None])
+    flag_without_signal(outcome.trouble, problem, optimum, root * np.sqrt(np.maximum(factor, variance))[:, None, None])
     if estimated:
         outcome.values[:, sigma] = np.sqrt(variance) * unit
         outcome.cov[:, sigma, sigma] = variance * unit**2 / (2 * freedom)
@@ -114,6 +120,14 @@ def least_squares(problem: Problem, rule: LeastSquares) -> Outcome:
     if density.form.scatter in ("errors", None):
         diagnostics |= {"mswd": chi2 / freedom, "p_value": scipy.special.chdtrc(freedom, chi2)}
         diagnostics["exact"] = np.zeros(problem.members, bool)
+        if convention == "absolute":
+            mswd = diagnostics["mswd"] / factor / unit**2
+            message = (
+                "The rows scatter more than their error bars allow (MSWD {:.3g}), so errors that trust those bars are "
+                "too small. Use NUTS, which fits intrinsic scatter, or ODR's default errors."
+            )
+            rejected = (scipy.special.chdtrc(freedom, mswd * freedom) < _REJECTED) & (mswd > _MISFIT**2)
+            flag(outcome.trouble, rejected, lambda member: message.format(mswd[member]))
     assert outcome.anchor is not None
     usable = outcome.anchor.usable & (variance > 1e-26)  # less is rounding
     anchor = outcome.anchor._replace(values=outcome.values, errors=np.sqrt(diagonal(outcome.cov)), usable=usable)

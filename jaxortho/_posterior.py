@@ -25,7 +25,7 @@ MAX_PAIRS = 10**9
 def fitted_of(fit: Fit) -> Fitted:
     require(isinstance(fit, Fit), "This takes one Fit. For a member of a batch, pass fits[i].")
     if fit.fitted is None:
-        cause = "Save its batch with rows=True, or pass data= to load." if fit.ok else fit.status
+        cause = "Its batch was saved without rows=True, or its data have changed since." if fit.ok else fit.status
         raise DataError(f"This member has only its summary. {cause}")
     require(np.isfinite(fit.figures.estimate).all(), f"This fit has no answer. {fit.status}")
     return fit.fitted
@@ -84,7 +84,7 @@ def _with_axis(tree: Any) -> Any:
 def locate_rows(fit: Fit, draws: Array, rows: Rows) -> tuple[Array, Array]:
     fitted = fitted_of(fit)
     structure = Structure(fitted.form, fitted.shapes, isinstance(fit.rule, LeastSquares))
-    return locate(structure, draws[None], _with_axis(fitted.frame), rows, Engine.on("cpu"))
+    return locate(structure, draws[None], _with_axis(fitted.frame), rows, Engine.for_small_work())
 
 
 class Selection:
@@ -125,7 +125,7 @@ class Selection:
     def collect(self, compute: Callable[[Rows], Array]) -> Array:
         """`compute` gives (..., rows) for a block. Rows that do not count get NaN."""
         result = None
-        for own, rows, found in Engine.on("cpu").each(lambda item: (*item, compute(item[1])), self):
+        for own, rows, found in Engine.for_small_work().each(lambda item: (*item, compute(item[1])), self):
             result = np.full((*found.shape[:-1], len(self.index)), np.nan) if result is None else result
             result[..., own] = np.where(rows.weight[0] > 0, found, np.nan)
         require(result is not None, "None of the selected rows counts.")
@@ -153,7 +153,7 @@ def for_each_draw(
 ) -> Array:
     """`inputs` has a leading axis of length 1."""
     arguments = (draws[None], _with_axis(frame), inputs)
-    return Engine.on("cpu").map(_each_draw, (function, form, shapes), arguments, 1)[0]
+    return Engine.for_small_work().map(_each_draw, (function, form, shapes), arguments, 1)[0]
 
 
 def _surface(static: tuple[Any, Shapes], draws: Array, frame: Frame, x: Array) -> Array:
@@ -171,7 +171,9 @@ def surface_at(fitted: Fitted, draws: Array, x: Array) -> Array:
     flat = x.reshape(len(x), -1, x.shape[-1])
     count = flat.shape[1]
     flat = flat[:, np.minimum(np.arange(1 << (count - 1).bit_length()), count - 1)]
-    found = Engine.on("cpu").map(_surface, (fitted.form, fitted.shapes), _with_axis((draws, fitted.frame, flat)), 1)
+    found = Engine.for_small_work().map(
+        _surface, (fitted.form, fitted.shapes), _with_axis((draws, fitted.frame, flat)), 1
+    )
     return found[0, :, :count].reshape(len(draws), *x.shape[1:-1], -1)
 
 

@@ -23,6 +23,7 @@ from jaxortho._predictive import (
     with_scatter,
 )
 from jaxortho._rows import Rows, blocks
+from jaxortho._rules import LeastSquares
 from jaxortho._units import converted, quantity, step_factor, unit_of
 
 
@@ -69,7 +70,7 @@ def _errors_like_fitted(fitted: Fitted, first_x: Array, examples: Array | None) 
     if not len(fitted.edges):
         return fitted.errors
     bins = np.searchsorted(fitted.edges, first_x)
-    return fitted.errors.mean(1)[None, bins] if examples is None else fitted.errors[bins, examples[:, None]]
+    return fitted.errors.mean(1)[None, bins] if examples is None else fitted.errors[bins, examples]
 
 
 def _resized(errors: Array, variances: dict[int, Array]) -> Array:
@@ -128,13 +129,13 @@ def predict(
             given_y = _new_rows(np.nan_to_num(on_surface), y_err, fit.layout, table, "y")
         blurred = x_is == "measured" and form.noisy
         population = population_of(fitted, parameters) if blurred else None
-        examples, outlier = _kinds_of_row(fitted, parameters, np.random.default_rng(seed))
         per_row = len(parameters) * max(form.components, 1) * (p + form.q) ** (2 if len(fitted.edges) else 1)
         step = next_power_of_two(2**18 // per_row)
         result = np.empty((4, len(parameters), rows.size, form.q))
 
         def fill(start: int) -> None:
-            part = slice(start, start + step)
+            part, rng = slice(start, start + step), np.random.default_rng([seed, start])
+            examples, outlier = _kinds_of_row(fitted, parameters, len(points[part]), rng)
             given = {} if x_err is None else _variances(rows, spread, 0, part)
             given |= {} if given_y is None else _variances(given_y, spread, p, part)
             typical, drawn = (
@@ -148,20 +149,22 @@ def predict(
                     if drawn is typical and not outlier.any()
                     else GivenX(fitted, parameters, population, points[part], noise)
                 )
-                guess, (mean, cov) = usual.best_guess(), own.one_gaussian(np.random.default_rng(seed))
+                guess, (mean, cov) = usual.best_guess(), own.one_gaussian(rng)
             else:
                 guess = mean = surface_at(fitted, parameters, points[None, part])
                 cov = noise[..., p:, p:]
-            white = np.random.default_rng([seed, start]).standard_normal(mean.shape)
+            white = rng.standard_normal(mean.shape)
             new = mean + (matrix_root(cov) * white[..., None, :]).sum(-1)
             for target, values in zip(result, (guess, new, mean)):
                 target[:, part] = centre[p:] + spread[p:] * values
             result[3, :, part] = spread[p:] * standard_deviations(cov)
 
-        list(Engine.on("cpu").each(fill, range(0, rows.size, step)))
+        list(Engine.for_small_work().each(fill, range(0, rows.size, step)))
     result[:, :, np.broadcast_to(rows.weight[0] == 0, rows.size)] = np.nan
     guesses, new, means, sds = result[..., 0] if form.q == 1 else result
-    return Prediction(guesses, new, means, sds, notes=_notes(fit), units=fit.layout.units[p:])
+    return Prediction(
+        guesses, new, means, sds, notes=_notes(fit) + _population_note(fit) * bool(blurred), units=fit.layout.units[p:]
+    )
 
 
 def _notes(fit: Fit) -> tuple[str, ...]:
@@ -174,11 +177,26 @@ def _notes(fit: Fit) -> tuple[str, ...]:
     )
 
 
-def _kinds_of_row(fitted: Fitted, parameters: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """For each draw: which example of the error bars it takes, and whether it is an outlier."""
+def _population_note(fit: Fit) -> tuple[str, ...]:
+    if not isinstance(fit.rule, LeastSquares) and fit.model.population != "flat":
+        return ()
+    return (
+        "This fit has no population of true x, so one Gaussian was assumed. Where x is skewed, the best guess at a "
+        'measured x is then off by more than band() allows. Fit by NUTS or MAP with population="auto".',
+    )
+
+
+def _kinds_of_row(fitted: Fitted, parameters: Array, rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """For each draw and row: which example of the error bars it takes, and whether it is an outlier."""
     count = len(parameters)
-    share = by_name(fitted, parameters).get("outlier_fraction", 0.0)
-    return rng.permutation(count) % fitted.errors.shape[1], ((rng.permutation(count) + 0.5) / count < share)[:, None]
+
+    def order() -> Array:
+        return rng.permuted(np.broadcast_to(np.arange(count)[:, None], (count, rows)), axis=0)
+
+    examples = order() % fitted.errors.shape[1] if len(fitted.edges) else np.zeros((1, 1), int)
+    if not fitted.form.outliers:
+        return examples, np.zeros((1, 1), bool)
+    return examples, (order() + 0.5) / count < by_name(fitted, parameters)["outlier_fraction"][:, None]
 
 
 def predict_x(
@@ -210,18 +228,18 @@ def predict_x(
         rows, rng = _new_rows(y, y_err, fit.layout, table, "y"), np.random.default_rng(seed)
         parameters = parameter_draws(fit, _draw_count(draws, rows.size), seed)
         inverse = _Inverse(fitted, parameters, ends)
-        examples, outlier = _kinds_of_row(fitted, parameters, rng)
-        scores, result = stratified_normal(rng, (len(parameters), 1)), np.empty((4, len(parameters), rows.size))
+        result = np.empty((4, len(parameters), rows.size))
         # On a curve most of the noise goes through the inverse itself, and the rest through its tangent.
         bent, step = 0.0 if straight else 0.9, max(2**21 // len(parameters), 1)
         for part in (slice(start, start + step) for start in range(0, rows.size, step)):
             values = np.tile((rows.z[0, 0, part] - centre[1]) / spread[1], (len(parameters), 1))
+            examples, outlier = _kinds_of_row(fitted, parameters, values.shape[1], rng)
             guess = centre[0] + spread[0] * inverse(values)[0]
             given = {} if y_err is None else _variances(rows, spread, 1, part)
             errors = _resized(_errors_like_fitted(fitted, guess.mean(0), examples), given)
             noise = with_scatter(fitted, parameters, errors, outlier)
             xx, xy, yy = noise[..., 0, 0], noise[..., 0, 1], noise[..., 1, 1]
-            moved = np.sqrt(bent * yy) * scores
+            moved = 0 * yy if straight else np.sqrt(bent * yy) * stratified_normal(rng, values.shape)
             mean, slope = inverse(values - moved)
             variance = (1 - bent) * yy * slope**2
             if x_is == "measured":

@@ -38,7 +38,7 @@ class Prediction:
         """Where a new value falls with this probability, as `(low, high)`."""
         means, sds = (array.reshape(len(array), -1) for array in (self.means, self.sds))
         shares, step = _tails(level)[:, None], max(2**17 // len(means), 1)
-        pieces = Engine.on("cpu").each(
+        pieces = Engine.for_small_work().each(
             lambda start: _mixture_quantiles(
                 means[:, None, start : start + step], sds[:, None, start : start + step], shares
             ),

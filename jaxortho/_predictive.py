@@ -144,15 +144,17 @@ class GivenX:
             slope = -_line_normal(self.fitted, self.draws)[:, None, None, None, self.noisy] - self.leak
             mean, cov = self.mean_y(self.shift), cov + _times(slope, _times(self.cov, slope.mT))
         else:
-            step = _times(matrix_root(self.cov), stratified_normal(rng, (len(self.draws), 1, 1, len(self.noisy), 1)))[
-                ..., 0
-            ]
+            step = _times(
+                matrix_root(self.cov), stratified_normal(rng, (len(self.draws), len(self.x), 1, len(self.noisy), 1))
+            )[..., 0]
             mean = self.mean_y(self.shift + step)
             # A true x outside the model's domain is mirrored back.
             mean = (
                 mean if np.isfinite(mean).all() else np.where(np.isfinite(mean), mean, self.mean_y(self.shift - step))
             )
-        chosen = (np.cumsum(self.weight, -1)[..., :-1] < rng.random((len(self.draws), 1, 1))).sum(-1)[..., None, None]
+        chosen = (np.cumsum(self.weight, -1)[..., :-1] < rng.random((len(self.draws), len(self.x), 1))).sum(-1)[
+            ..., None, None
+        ]
         cov = np.broadcast_to(cov, (*mean.shape, mean.shape[-1]))
         return np.take_along_axis(mean, chosen, 2)[:, :, 0], np.take_along_axis(cov, chosen[..., None], 2)[:, :, 0]
 

@@ -11,6 +11,7 @@ import numpy as np
 from jaxortho._arrays import Array
 from jaxortho._columns import numbers
 from jaxortho._errors import DataError, require
+from jaxortho._snapshot import Snapshot
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -169,10 +170,11 @@ FAMILIES = {kind.__name__: kind for kind in (Normal, HalfNormal, StudentT, LogNo
 
 
 class Foreign:
-    """A prior from another library. It is part of the compiled code, which is kept by its identity."""
+    """A prior from another library. It is part of the compiled code, through a snapshot of its `log_prob`."""
 
-    def __init__(self, prior: Any) -> None:
-        self.prior = prior
+    def __init__(self, prior: Any, snapshot: Snapshot | None = None) -> None:
+        self.prior, self.snapshot = prior, snapshot
+        self._identity = snapshot.identity if snapshot else id(prior)
 
     @property
     def support(self) -> tuple[Any, Any]:
@@ -180,11 +182,16 @@ class Foreign:
         support = getattr(support, "base_constraint", support)
         return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
 
+    def log_prob(self, value: Array) -> Array:
+        if self.snapshot and value.dtype == np.float64 and self.snapshot.blanks[0].shape in ((), value.shape):
+            return self.snapshot(value) if self.snapshot.blanks[0].shape else jax.vmap(self.snapshot)(value.ravel())
+        return self.prior.log_prob(value)  # in the caller's own precision
+
     def __hash__(self) -> int:
-        return id(self.prior)
+        return hash(self._identity)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Foreign) and other.prior is self.prior
+        return isinstance(other, Foreign) and other._identity == self._identity
 
     def __repr__(self) -> str:
         return self.prior if isinstance(self.prior, str) else type(self.prior).__name__

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxortho._arrays import Array, take, weighted_quantile
+from jaxortho._arrays import Array, take
 from jaxortho._dataset import Dataset
 from jaxortho._errors import MAX_POPULATION_PREDICTORS, flag, name_rows, no_trouble, require
-from jaxortho._form import Constants, Density, Form, Frame
+from jaxortho._form import Constants, Density, Form, Frame, UserFunction
+from jaxortho._median import median_deviation
 from jaxortho._models import POPULATION_NAMES, Custom, Implicit, Model, Surface
 from jaxortho._parameters import Choices, Parameter
 from jaxortho._priors import HalfNormal, LogNormal, Uniform
@@ -25,6 +26,7 @@ class Request(NamedTuple):
     model: Any
     rule: Rule
     starts: dict[str, Array] | None = None  # of a user's function, for each data set
+    function: UserFunction | None = None  # as a batch traced it; a single fit traces its own
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ def calibrates(request: Request) -> bool:
 
 
 def refuse_unusable_options(request: Request) -> None:
-    data, model, rule, _ = request
+    data, model, rule, *_ = request
     name = type(rule).__name__
     require(
         isinstance(model, Model), f"model must be Linear(), Curve(...), Implicit(...) or Custom(...), not {model!r}."
@@ -183,7 +185,7 @@ def refuse_unusable_options(request: Request) -> None:
 
 
 def resolve_scatter(request: Request) -> str | None:
-    data, model, rule, _ = request
+    data, model, rule, *_ = request
     if model.scatter != "auto":
         return model.scatter
     if isinstance(rule, LeastSquares) and data.has_errors:
@@ -192,8 +194,8 @@ def resolve_scatter(request: Request) -> str | None:
     return "vertical" if upright and not isinstance(model, Implicit) else "orthogonal"
 
 
-def frame_for(request: Request, survey: Survey) -> Frame:
-    (data, model, _, _), spread = request, survey.spread
+def frame_for(request: Request, survey: Survey, table: Table) -> Frame:
+    (data, model, *_), spread = request, survey.spread
     p = data.layout.p
     # A constant column has no spread of its own.
     errors = np.sqrt(survey.high.var[..., 0])
@@ -204,8 +206,7 @@ def frame_for(request: Request, survey: Survey) -> Frame:
     elif model.scale == "range":
         units = (survey.high.z - survey.low.z)[..., 0]
     elif model.scale == "robust":
-        z, weight = survey.sample.z, survey.sample.weight[:, None]
-        units = 1.4826 * weighted_quantile(abs(z - weighted_quantile(z, weight, 0.5)[..., None]), weight, 0.5)
+        units = 1.4826 * median_deviation(survey, table)
         units = np.where(units > 0, units, spread)  # more than half of the rows share one value
     elif model.scale is not None:
         units = units * model.scale

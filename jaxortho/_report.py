@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxortho._models import Custom, Implicit
+from jaxortho._models import Custom, Implicit, Linear
 from jaxortho._parameters import StatedPrior, element_names
 from jaxortho._problem import Method
 from jaxortho._rules import MAP, MLE, NUTS, ODR, OLS, Grid, Laplace
@@ -111,11 +111,14 @@ def assumptions(fit: Any) -> list[str]:
     known = [name for name, given in zip(names, fitted.errors.any((0, 1, 2))) if given]
     lines = [f"Errors are Gaussian and known for {_some(known)}." if known else "No measurement errors were given."]
     scatter = _SCATTER[form.scatter]
+    if form.scatter == "errors" and getattr(fit.rule, "stderr", "") == "absolute":
+        scatter = "There is no intrinsic scatter, and the errors are right as given; sigma only shows how well they fit"
     if form.scatter == "orthogonal":
         scatter += f", in {_SCALE.get(model.scale) or f'the units {list(model.scale)}'}"
     lines.append(scatter + ".")
-    if form.exact and fit.layout.q:
-        lines.append(f"Taken as exact: {_some([names[column] for column in form.exact])}.")
+    without_noise = ~fitted.errors.any((0, 1, 2)) & ((fitted.frame.metric == 0) | (form.scatter in ("errors", None)))
+    if without_noise.any():
+        lines.append(f"Taken as exact: {_some(np.array(names)[without_noise].tolist())}.")
     if form.noisy and not least_squares:
         lines.append(f"True points {_population(form, isinstance(model, Implicit))}.")
     if form.outliers:
@@ -145,7 +148,7 @@ def priors_in_words(fit: Any) -> list[tuple[str, str]]:
     """Pairs of a parameter and its prior. Long runs of default priors are shortened."""
     pairs = []
     for name, run in groupby(fit.fitted.priors, lambda stated: stated.name):
-        own = [(_label(stated), _distribution(stated)) for stated in run]
+        own = [(_label(stated, isinstance(fit.model, Linear)), _distribution(stated)) for stated in run]
         if len({text for _, text in own}) == 1 and len(own) > 1:
             own = [(f"each of {name}", own[0][1])]
         pairs += (
@@ -156,8 +159,8 @@ def priors_in_words(fit: Any) -> list[tuple[str, str]]:
     return pairs
 
 
-def _label(stated: StatedPrior) -> str:
-    if stated.name in _INTERNAL:
+def _label(stated: StatedPrior, of_line: bool) -> str:
+    if of_line and stated.name in _INTERNAL:
         return _INTERNAL[stated.name]
     if stated.prior is None:
         return "direction of the normal"

@@ -28,12 +28,10 @@ def key_as_json(key: Any) -> Any:
         return {"tuple": [key_as_json(part) for part in key]}
     if isinstance(key, datetime.datetime):
         return {"Timestamp" if kind == "Timestamp" else "datetime": [key.isoformat(), getattr(key.tzinfo, "key", None)]}
+    if kind == "Timedelta":
+        return {kind: key.isoformat()}
     if isinstance(key, datetime.timedelta):
-        return (
-            {"Timedelta": key.isoformat()}
-            if kind == "Timedelta"
-            else {"timedelta": [key.days, key.seconds, key.microseconds]}
-        )  # type: ignore[attr-defined]
+        return {"timedelta": [key.days, key.seconds, key.microseconds]}
     if kind == "Period":
         return {kind: [key.ordinal, key.freqstr]}
     if kind == "Interval":

@@ -158,5 +158,5 @@ def _log_prior(family: Any, value: Array, numbers: Array) -> Array:
     if family is None:
         return 0.0
     if isinstance(family, Foreign):
-        return jnp.sum(family.prior.log_prob(value))
+        return jnp.sum(family.log_prob(value))
     return jnp.sum(family.inside(value.ravel(), *numbers))

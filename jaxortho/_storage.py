@@ -45,8 +45,17 @@ _RECORDS: dict[str, Any] = FAMILIES | {
 }
 
 
-def _absent_function(*_: Any) -> NoReturn:
-    raise DataError("The model's function is not saved. Hand it back: jo.load(path, function=f).")
+_NOT_SAVED: dict[type, tuple[str, ...]] = {UserFunction: ("identity",), Fits: ("function", "device")}
+
+
+class _AbsentFunction:
+    """It keeps the values by which the real one is known, so that they outlast being saved again."""
+
+    def __init__(self, probe: Any = None) -> None:
+        self.probe = probe
+
+    def __call__(self, *_: Any) -> NoReturn:
+        raise DataError("The model's function is not saved. Hand it back: jo.load(path, function=f).")
 
 
 class _AbsentPrior:
@@ -67,7 +76,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if value is None or type(value) in (bool, int, str) or (type(value) is float and np.isfinite(value)):
         return value
     if _RECORDS.get(type(value).__name__) is type(value):
-        fields = _fields(value) | ({"identity": None} if isinstance(value, UserFunction) else {})
+        fields = _fields(value) | dict.fromkeys(_NOT_SAVED.get(type(value), ()))
         return {"record": type(value).__name__, "fields": {name: _encode(own, arrays) for name, own in fields.items()}}
     if isinstance(value, Mapping):
         pairs = [[_encode(key, arrays), _encode(own, arrays)] for key, own in value.items()]
@@ -104,7 +113,7 @@ def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         "tuple": lambda: tuple(_decode(own, arrays) for own in content),
         "foreign": lambda: Foreign(content),
         "absent prior": lambda: _AbsentPrior(content),
-        "function": lambda: _absent_function,
+        "function": _AbsentFunction,
         "objects": lambda: np.fromiter(map(key_from_json, content), object, len(content)),
         "strings": lambda: np.array(content, np.dtypes.StringDType()),
         "array": lambda: arrays[content],
@@ -177,6 +186,8 @@ def load(path: str | os.PathLike[str], function: Callable[..., Any] | None = Non
         members = members_of(data, None, None, {})
         require(len(members) == len(fit), f"data holds {len(members)} data sets, but the batch has {len(fit)}.")
         fit = dataclasses.replace(fit, members=members)
+    if function is None and not isinstance(fit.model, Linear):
+        fit.model.function.probe = probe
     return fit if function is None else _with_function(fit, function, probe)
 
 
@@ -188,6 +199,8 @@ def _with_function(fit: Any, function: Callable[..., Any], probe: Any) -> Fit | 
         if getattr(fit, "fitted", None):
             form = dataclasses.replace(fit.fitted.form, function=_traced(fit))
             fit = dataclasses.replace(fit, fitted=fit.fitted._replace(form=form))
+        elif isinstance(fit, Fits):
+            fit = dataclasses.replace(fit, function=_traced(fit))
         same = probe is None or np.allclose(_probe(fit), probe, rtol=1e-6, atol=0, equal_nan=True)
     require(same, "This is not the function that was fitted: it gives other values.")
     return fit  # type: ignore[no-any-return]
@@ -199,10 +212,12 @@ def _traced(fit: Fit | Fits) -> UserFunction:
 
 def _probe(fit: Fit | Fits) -> Any:
     """The function's values at a few points, by which it is known again."""
-    if isinstance(fit.model, Linear) or fit.model.function is _absent_function:
+    if isinstance(fit.model, Linear):
         return None
+    if isinstance(fit.model.function, _AbsentFunction):
+        return fit.model.function.probe
     fitted, layout = getattr(fit, "fitted", None), fit.layout
-    function = fitted.form.function if fitted else _traced(fit)
+    function = fitted.form.function if fitted else getattr(fit, "function", None) or _traced(fit)
     estimates = np.atleast_2d(fit.figures.estimate)
     params = function.params(unflatten(fit.catalogue.shapes, estimates[np.argmax(np.isfinite(estimates).all(1))]))
     low, high = fitted.extent if fitted else np.array([[0.3], [2.1]]) * np.ones(len(layout.names))

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import scipy.linalg
 
-from jaxortho._arrays import Array, diagonal, namespace, outer, to_host, upper_factor
-from jaxortho._errors import require
-from jaxortho._rows import Rows, padded, pick
+from jaxortho._arrays import Array, diagonal, namespace, outer, put, take, to_host, upper_factor, weighted_quantile
+from jaxortho._errors import DataError
+from jaxortho._rows import Rows, full, padded, pick
 from jaxortho._table import GOLDEN, Lottery, Table
 
 SAMPLE_ROWS = 4096
@@ -26,6 +27,7 @@ class Survey(NamedTuple):
     high: Rows
     sample: Rows  # all rows where there are few
     tally: Array  # (3,): rows that are upper limits, that are lower limits, and that do not count
+    telling: Array = None  # the sample's weights for planning: less for a row whose bars are huge
 
     @property
     def spread(self) -> Array:
@@ -131,8 +133,9 @@ def _thinned(rows: Rows, seen: int) -> Rows:
     return pick(rows, index[None])._replace(weight=rows.weight * rows.size / len(index))
 
 
-def survey(table: Table, moments_may_suffice: bool) -> Survey:
-    found, lottery, sample = None, Lottery(SAMPLE_ROWS), None
+def _survey_here(table: Table, moments_may_suffice: bool, lottery: Lottery) -> Survey:
+    """Of this host's rows. The sample is in the `lottery`, unless the rows are few and in one block."""
+    found, sample = None, None
     for rows, part in table.engine.each(_survey_block, table.read()):
         found = part if found is None else _merge(found, part)
         varies = any(errors.shape[-1] > 1 for errors in (rows.var, *rows.cross.values()))
@@ -142,15 +145,58 @@ def survey(table: Table, moments_may_suffice: bool) -> Survey:
         if moments_may_suffice and not varies and rows.limit is None:
             rows = _thinned(rows, found.rows.max())
         lottery.add(rows, rows.weight)
-    require(found is not None, "There are no rows.")
-    found, *others = table.from_all_hosts(found)
+    if found is None:
+        raise DataError("There are no rows.")
+    return found._replace(sample=sample)  # type: ignore[arg-type]
+
+
+def survey(table: Table, moments_may_suffice: bool) -> Survey:
+    lottery = Lottery(SAMPLE_ROWS)
+    found, *others = table.agreed(lambda: _survey_here(table, moments_may_suffice, lottery))
+    sample = found.sample
     for other in others:
         found = _merge(found, other)
     if lottery.held:
         lottery.close(table)
         sample = padded(lottery.sample(SAMPLE_ROWS, found.moments.count))
-    assert sample is not None
-    return found._replace(sample=sample)
+    return _by_what_rows_tell(found._replace(sample=sample, telling=sample.weight))
+
+
+def _by_what_rows_tell(found: Survey) -> Survey:
+    """A row with a huge bar says nothing of where the points lie, and must not set the scale of anything.
+
+    A bar of over twice its column's spread makes a row count less, by its fourth power. That spread is itself weighted.
+    """
+    uneven = (found.high.var > 4 * found.low.var) & (found.high.var > 0.5 * found.spread[..., None] ** 2)
+    if not len(members := np.flatnonzero(uneven.any((1, 2)))):
+        return found
+    z, var, _, weight, _ = take(full(found.sample), members)
+    weights = weight[:, None]
+    # Mostly the rows with the smaller bars are spread widely enough to show, without sorting, that no bar is huge.
+    smaller = weights * (var <= (np.vecdot(var, weights) / weights.sum(-1))[..., None])
+    in_doubt = (found.high.var[members, :, 0] > 3 * _variance(z, smaller)).any(1)
+    members, z, var, weight, weights = (array[in_doubt] for array in (members, z, var, weight, weights))
+    if not len(members):
+        return found
+    middle = weighted_quantile(z, weights, 0.5)[..., None]
+    variance = weighted_quantile(var, weights, 0.5) + weighted_quantile(np.square(z - middle), weights, 0.5)
+    for _ in range(8):
+        shares = np.nan_to_num(np.minimum(np.square(4 * variance[..., None] / var), 1.0), nan=1.0)
+        variance = np.fmax(_variance(z, weights * shares), variance)
+    changed = (found.high.var[members, :, 0] > 4 * variance).any(1)
+    if not changed.any():
+        return found
+    members, count, telling = members[changed], found.moments.count, (weight * shares.min(1))[changed]
+    telling *= (count[members] / telling.sum(-1))[:, None]
+    _, mean, factor = moments_of(z[changed], telling)
+    whole = jax.tree.map(np.array, (found.moments.mean, found.moments.factor, found.telling))
+    mean, factor, telling = put(whole, members, (mean, factor, telling), len(count))
+    return found._replace(moments=Moments(count, mean, factor), telling=telling)
+
+
+def _variance(z: Array, weights: Array) -> Array:
+    centred = z - (np.vecdot(z, weights) / weights.sum(-1))[..., None]
+    return np.vecdot(centred * centred, weights) / weights.sum(-1)
 
 
 def equivalent_rows(count: Array, factor: Array) -> tuple[Array, Array]:

@@ -12,8 +12,8 @@ import numpy as np
 from jaxortho._arrays import Array, namespace, next_power_of_two, take, to_host
 from jaxortho._dataset import Dataset
 from jaxortho._engine import Engine, Kernel, fusable, loops
-from jaxortho._errors import require
-from jaxortho._rows import Locator, Rows, blocks, concatenate, padded, pick
+from jaxortho._errors import DataError, require
+from jaxortho._rows import Locator, Rows, blocks, concatenate, full, padded, pick, structure
 
 GOLDEN = (5**0.5 - 1) / 2
 
@@ -51,12 +51,16 @@ class Table:
             held = [rows for _, rows in blocks(data, size, trouble, locate)]
             return Table(lambda: held, engine.for_work(data.members * data.size))
         seen: list[int] = []
+        if distributed:
+            (layout, kinds), *others = from_all_hosts((data.layout, structure(data)))
+            same = all(layout.matches(own) and kinds == its_kinds for own, its_kinds in others)
+            require(same, "The processes' data have other columns, column order, units or kinds of error.")
 
         def read() -> Iterator[Rows]:
             total = 0
             for rows in _merged((rows for _, rows in blocks(data, size, trouble, locate)), size):
                 total += rows.size
-                yield rows
+                yield full(rows) if distributed and data.has_errors else rows  # hosts may differ in a scalar error
             seen.append(total)
             require(total == seen[0], "The source gave other rows when read again. It must repeat itself.")
 
@@ -75,6 +79,20 @@ class Table:
 
     def from_all_hosts(self, tree: Any) -> list[Any]:
         return from_all_hosts(tree) if self.distributed else [tree]
+
+    def agreed(self, step: Callable[[], Any]) -> list[Any]:
+        """Each host's result of `step`. If one host's data are at fault, all raise that error, so none waits."""
+        if not self.distributed:
+            return [step()]
+        try:
+            own = step()
+        except DataError as error:
+            own = DataError(f"On process {jax.process_index()}: {error}")
+        results = from_all_hosts(own)
+        for result in results:
+            if isinstance(result, DataError):
+                raise result
+        return results
 
     def scan(self, kernel: Kernel, static: Any, *arguments: Any, width: int = 1) -> Iterator[Any]:
         """Each block, with the totals and the values for each row that `kernel` returns for it.
@@ -195,6 +213,8 @@ class Lottery:
 
     def add(self, rows: Rows, importance: Array) -> None:
         xp = namespace(rows.z, importance)
+        if isinstance(importance, jax.Array) and len(importance.devices()) > 1:  # the rows are on one device
+            importance = jax.device_put(importance, next(iter(getattr(rows.z, "devices", importance.devices)())))
         # An even sequence in place of random numbers: no dependence on chunking, and strata in sorted data.
         turns = (xp.arange(rows.size) + (self.seen + 0.5)) * GOLDEN
         self.seen += rows.size

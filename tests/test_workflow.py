@@ -134,14 +134,15 @@ def test_arviz():
     assert az.compare({"worse": flat, "better": data}).index[0] == "better"
 
 
-def test_pointwise_likelihood_is_that_of_y_given_x():
-    fit = jo.fit(**LINE)
+def test_pointwise_likelihood_is_that_of_y_given_x_under_the_pure_posterior():
+    fit = jo.fit(**LINE, rule=jo.NUTS(calibrate=False))
     beta, intercept, sigma = fit.figures.draws[0, 0]
     mean, sd, sx = fit.population["x_mean"][0, 0], fit.population["x_sd"][0, 0], LINE["x_err"]
     kept = sd**2 / (sd**2 + sx**2)
     spread = np.sqrt(beta**2 * kept * sx**2 + sigma**2 + LINE["y_err"] ** 2)
     expected = norm.logpdf(LINE["y"], intercept + beta * (mean + kept * (LINE["x"] - mean)), spread)
-    assert_allclose(jo.to_arviz(fit, log_likelihood=True).log_likelihood["y"][0, 0], expected, rtol=1e-8)
+    for own in (fit, jo.fit(**LINE)):
+        assert_allclose(jo.to_arviz(own, log_likelihood=True).log_likelihood["y"][0, 0], expected, rtol=1e-8)
 
 
 def test_a_fit_is_immutable():

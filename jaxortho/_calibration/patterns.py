@@ -54,6 +54,8 @@ class _Places(NamedTuple):
 def patterns_of(form: Form, found: Residuals, regression: Projection, leverage: Array) -> Patterns:
     """`regression` is on the design. Of several responses, the first is looked at for a bend."""
     xp, weight = namespace(found.pull), found.weight
+    if xp is not np or found.bars.max() > 4:  # a row with huge bars has no place to speak of
+        weight = weight * xp.minimum(xp.square(4 / (found.bars.max(0) + 1e-9)), 1.0)
     if form.outliers:
         weight = weight * (found.information > 0.5)
     if found.limit is not None:
