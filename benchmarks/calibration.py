@@ -1,6 +1,6 @@
 """How often 95% intervals hold the truth on data that stray from the model, with default settings.
 
-python -m benchmarks.calibration [designs typos lines curves] [--rule MAP] [--share 0.2] [--only TEXT]
+python -m benchmarks.calibration [designs typos lines curves cost] [--rule MAP] [--share 0.2] [--only TEXT]
 """
 
 import argparse
@@ -10,11 +10,13 @@ import warnings
 from collections import defaultdict
 from dataclasses import replace
 from itertools import product
+from unittest import mock
 
 import numpy as np
 from odrpack import odr_fit
 
 import jaxortho as jo
+from benchmarks import designs as tidy
 from benchmarks import untidy
 from benchmarks.coverage import percent
 
@@ -22,6 +24,23 @@ SIZES = {30: 300, 250: 300, 2500: 300, 25_000: 100}  # rows: samples
 # For each number of predictors: the sizes, and the fits for each kind of bars at each size.
 LINES = {1: ((30, 120, 500, 4000), 90), 2: ((30, 120, 1000), 64), 3: ((60, 500), 52), 4: ((120,), 48), 5: ((120,), 40)}
 CURVES = {60: 20, 250: 20, 1000: 10}  # rows: fits for each curve and kind of bars
+TIMED = {  # name: design, (data sets, rows) or (rows,), rule
+    "no errors, N = 1,000, NUTS": (tidy.standard, (1000,), jo.NUTS()),
+    "per-row errors, N = 25, NUTS": (tidy.uneven, (25,), jo.NUTS()),
+    "per-row errors, N = 1,000, NUTS": (tidy.uneven, (1000,), jo.NUTS()),
+    "per-row errors, N = 1,000, Laplace": (tidy.uneven, (1000,), jo.Laplace()),
+    "per-row errors, N = 1,000, MAP": (tidy.uneven, (1000,), jo.MAP()),
+    "per-row errors, N = 300, ODR": (tidy.uneven, (300,), jo.ODR()),
+    "curve, N = 300, NUTS": (tidy.curve, (300,), jo.NUTS()),
+    "128 standard examples, NUTS": (tidy.standard, (128, 1000), jo.NUTS()),
+    "128 lines of 100 rows with errors, NUTS": (tidy.uneven, (128, 100), jo.NUTS()),
+    "1,000 standard examples, Laplace": (tidy.standard, (1000, 1000), jo.Laplace()),
+    "8,192 lines of 100 rows, ODR": (tidy.uneven, (8192, 100), jo.ODR()),
+    "4,096 curves of 100 rows, ODR": (tidy.curve, (4096, 100), jo.ODR()),
+    "no errors, N = 10 million, NUTS": (tidy.standard, (10**7,), jo.NUTS()),
+    "per-row errors, N = 1 million, NUTS": (tidy.uneven, (10**6,), jo.NUTS()),
+    "per-row errors, N = 1 million, ODR": (tidy.uneven, (10**6,), jo.ODR()),
+}
 
 
 def held(fits, truth):
@@ -115,8 +134,29 @@ def curves(options):
     tally.show({"all parameters": 2})
 
 
+def seconds_of(data, rule, many):
+    began = time.perf_counter()
+    tidy.fit_many(data, rule=rule) if many else jo.fit(**data, rule=rule)
+    return time.perf_counter() - began
+
+
+def cost(options):
+    """Later calls, in turn with the stage and with it taken out. calibrate=False would still look for findings."""
+    print("\n| job | without the stage, ms | with it, ms | ratio |")
+    for name, (design, shape, rule) in TIMED.items():
+        if not re.search(options.only, name):
+            continue
+        job, pairs = (design(np.random.default_rng(options.seed), shape).data, rule, len(shape) > 1), []
+        while len(pairs) < 3 or np.sum(pairs[1:]) < 1:
+            with mock.patch("jaxortho._pipeline.calibrate", lambda request, engine, posed, outcome: outcome):
+                without = seconds_of(*job)
+            pairs.append((without, seconds_of(*job)))
+        without, with_it = 1000 * np.median(pairs[1:], 0)
+        print(f"| {name} | {without:,.1f} | {with_it:,.1f} | {with_it / without:.2f} |", flush=True)
+
+
 def main():
-    studies = {study.__name__: study for study in (designs, typos, lines, curves)}
+    studies = {study.__name__: study for study in (designs, typos, lines, curves, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=list(studies))
     parser.add_argument("--rule", default=jo.NUTS(), type=lambda name: getattr(jo, name)())

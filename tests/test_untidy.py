@@ -1,5 +1,7 @@
 """Calibration, on data that stray from the model. The long studies are in benchmarks/calibration.py."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -210,6 +212,13 @@ def test_a_mistyped_row_is_named(design, rule):
 @pytest.mark.parametrize("design", untidy.TYPOS, ids=lambda design: design.__name__)
 def test_outliers_are_the_remedy(design):
     assert errors(jo.fit(**drawn(design, 2000), model=jo.Linear(outliers=True), rule=MAP)) < 3.5
+
+
+@quiet
+def test_a_typo_that_turns_the_line_and_inflates_the_bars_is_named():
+    rng = np.random.default_rng(0)
+    fits = jo.fit_many([jo.dataset(**untidy.one_mistyped_x(rng, 30)) for _ in range(64)], rule=jo.ODR())
+    assert all(re.search(r"rows? 0\b", status) for status in fits.status)
 
 
 def test_typos_that_hide_one_another_and_a_far_row_that_is_right():

@@ -1,11 +1,12 @@
 """What calibration knows of some data sets once it has examined them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxortho._arrays import Array
-from jaxortho._calibration.coordinates import Coordinates, Prior
+from jaxortho._calibration.coordinates import Coordinates, Prior, sigma_place
 from jaxortho._calibration.examine import Examined
 from jaxortho._calibration.source import Source
 from jaxortho._form import Form
@@ -49,3 +50,18 @@ class Case(NamedTuple):
     def reported(self) -> Array:
         """(data sets, parameters, k): the change in each estimated parameter along each coordinate."""
         return self.at.point.directions[..., self.posed.problem.density.estimated].mT
+
+    @property
+    def rescales_bars(self) -> bool:
+        return self.form.scatter == "errors" and bool(self.form.q)
+
+    def with_intrinsic_scatter(self) -> tuple[Source, Coordinates]:
+        """The same surface, with the bars as given. The variance that they leave unexplained is scatter in y."""
+        source, at, sigma = self.source, self.at, self.at.sigma[:, 0]
+        frame, sample, flat = at.point.frame, source.sample, at.point.flat.copy()
+        bar = np.sqrt(np.average(sample.var[:, -1] + 0 * sample.weight, 1, sample.weight)) + 1e-3 * frame.spread[:, -1]
+        scatter = (bar * np.sqrt(np.maximum(sigma * sigma - 1, 0.0)))[:, None]
+        flat[:, sigma_place(self.posed.problem.density)] = scatter
+        structure = source.structure._replace(form=replace(self.form, scatter="vertical"), free_sigma=True)
+        at = at._replace(point=at.point._replace(flat=flat), sigma=scatter, sigma_error=bar[:, None])
+        return replace(source, structure=structure), at

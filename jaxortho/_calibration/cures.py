@@ -1,13 +1,11 @@
 """Which data sets need the corrected equations, and the verdict where a bias stays."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from jaxortho._arrays import Array, matvec
 from jaxortho._calibration import thresholds
 from jaxortho._calibration.case import Case
-from jaxortho._calibration.coordinates import Coordinates, sigma_place
+from jaxortho._calibration.coordinates import Coordinates
 from jaxortho._calibration.corrected import Corrected, Plan, solve_some
 from jaxortho._calibration.findings import Signs
 from jaxortho._calibration.sandwich import drift_of
@@ -54,17 +52,11 @@ def _for_least_squares(case: Case) -> tuple[Source, Coordinates, Array]:
 
     Bars that seem noisy to least squares are as often sound ones beside intrinsic scatter, so that is allowed for.
     """
-    source, at, sigma = case.source.alone(), case.at, case.at.sigma[:, 0]
-    if case.form.scatter != "errors" or not case.form.q:
-        return source, at, np.ones_like(sigma)
-    # A start: the variance that the bars leave unexplained, with a y bar for the unit.
-    frame, sample, flat = at.point.frame, source.sample, at.point.flat.copy()
-    bar = np.sqrt(np.average(sample.var[:, -1] + 0 * sample.weight, 1, sample.weight)) + 1e-3 * frame.spread[:, -1]
-    scatter = (bar * np.sqrt(np.maximum(sigma * sigma - 1, 0.0)))[:, None]
-    flat[:, sigma_place(case.posed.problem.density)] = scatter
-    structure = source.structure._replace(form=replace(case.form, scatter="vertical"), free_sigma=True)
-    at = at._replace(point=at.point._replace(flat=flat), sigma=scatter, sigma_error=bar[:, None])
-    return replace(source, structure=structure), at, np.minimum(sigma * sigma, 1.0)
+    sigma = case.at.sigma[:, 0]
+    if not case.rescales_bars:
+        return case.source.alone(), case.at, np.ones_like(sigma)
+    source, at = case.with_intrinsic_scatter()
+    return source.alone(), at, np.minimum(sigma * sigma, 1.0)
 
 
 def _model_may_mislead(case: Case, signs: Signs) -> Array:

@@ -13,6 +13,7 @@ import scipy.special
 from jaxortho._arrays import Array, matvec, put, take
 from jaxortho._calibration.case import Case
 from jaxortho._calibration.coordinates import Prior
+from jaxortho._calibration.examine import examine
 from jaxortho._calibration.sandwich import Sums
 from jaxortho._calibration.suspects import Suspects
 from jaxortho._calibration.thresholds import DECIDING_DISTANCE, DECIDING_MOVE, FAR_OUT, FAR_OUT_DISTANCE
@@ -21,6 +22,9 @@ from jaxortho._errors import name_rows, no_trouble
 from jaxortho._parameters import element_names
 from jaxortho._rows import blocks
 from jaxortho._table import Table
+
+_INFLATED = 2.0  # the factor on the bars
+_DOMINANT = 3.0  # an influence, as of a row with over half of the leverage
 
 
 class Deciding(NamedTuple):
@@ -31,10 +35,26 @@ class Deciding(NamedTuple):
 
 def deciding_sentences(case: Case) -> Array:
     """For each data set: the rows, the parameter and the remedy, or nothing."""
+    text, suspects = _sentences(case), case.examined.suspects
+    if suspects is None or not case.rescales_bars:
+        return text
+    # A far row that turns the surface also inflates every bar. The nearest points then stray so far along x that
+    # the others' own trend is lost. With the misfit put down to y alone, it shows.
+    masked = (text == "") & case.sound & (case.at.sigma[:, 0] > _INFLATED) & (suspects.influence[:, 0] > _DOMINANT)
+    if not masked.any():
+        return text
+    source, at = case.with_intrinsic_scatter()
+    examined = examine(source, at.point, case.prior.precision)
+    return text + _sentences(case._replace(source=source, at=at, examined=examined, sound=masked))
+
+
+def _sentences(case: Case) -> Array:
     (*_, suspects, sums), text = case.examined, no_trouble(len(case.sound))
     if suspects is None:
         return text
     members, data = np.flatnonzero((sums.suspects > 0) & case.sound), case.request.data
+    if len(members):
+        members = members[_any_stands_out(*take((suspects, sums, case.prior), members))]
     if not len(members):
         return text
     found = put(None, members, deciding_rows(*take((suspects, sums, case.prior, case.reported), members)), len(text))
@@ -60,33 +80,57 @@ def _parameter_names(case: Case) -> list[str]:
     return [names[index] for index in density.estimated]
 
 
-def deciding_rows(suspects: Suspects, sums: Sums, prior: Prior, reported: Array) -> Deciding:
-    """Tries every set of the suspects. `reported` (data sets, parameters, k) maps a step to those.
+class _Others(NamedTuple):
+    """The regression without each set of suspects. Arrays have an axis over those sets, after that of the data sets."""
 
-    Arrays gain an axis over those sets, after that of the data sets.
-    """
-    design, size = suspects.design.mT, reported.shape[-1]
-    chosen = np.array(
-        sorted(product([True, False], repeat=design.shape[1]), key=sum, reverse=True)[:-1]
-    )  # largest first
-    count, pull = chosen * suspects.count[:, None], suspects.pull[:, None]
+    inverse: Array  # of its bread
+    step: Array  # from the fit to its optimum
+    rows: Array
+    before: Array  # its sum of squares at the fit
+    after: Array  # and at its optimum
 
-    def without(total: Array, vectors: Array, weight: Array) -> Array:
-        return total[:, None] - (vectors[:, None] * weight[:, :, None]) @ vectors.mT[:, None]
 
-    information, firm = count * suspects.information[:, None], prior.precision + 1e-9 * np.eye(size)
-    bread, observed = without(sums.bread, suspects.design, information), without(sums.observed, suspects.score, count)
-    inverse = np.linalg.inv(np.nan_to_num(bread) + firm[:, None])
-    gradient = sums.gradient[:, None] - (count * pull) @ design
+def _without(total: Array, vectors: Array, weight: Array) -> Array:
+    return total[:, None] - (vectors[:, None] * weight[:, :, None]) @ vectors.mT[:, None]
+
+
+def _firm(prior: Prior) -> Array:
+    return prior.precision + 1e-9 * np.eye(prior.precision.shape[-1])
+
+
+def _leave_out(count: Array, suspects: Suspects, sums: Sums, prior: Prior) -> _Others:
+    """`count` (data sets, sets, suspects) is how often each is left out."""
+    information, pull = count * suspects.information[:, None], suspects.pull[:, None]
+    bread = _without(sums.bread, suspects.design, information)
+    inverse = np.linalg.inv(np.nan_to_num(bread) + _firm(prior)[:, None])
+    gradient = sums.gradient[:, None] - (count * pull) @ suspects.design.mT
     step = matvec(inverse, gradient + prior.slope[:, None])
-    # The fit is not quite this regression's own optimum, from which the move is measured.
-    with_all = matvec(np.linalg.inv(np.nan_to_num(sums.bread) + firm), sums.gradient + prior.slope)
-    others = sums.information[:, None] - information.sum(-1)
     before = sums.squares[:, None] - (count * pull * pull).sum(-1)
     after = before + (step * (matvec(bread, step) - 2 * gradient)).sum(-1)
-    after = np.maximum(after, 1e-12 * sums.squares[:, None])
-    spare = others - size
+    rows = sums.information[:, None] - information.sum(-1)
+    return _Others(inverse, step, rows, before, np.maximum(after, 1e-12 * sums.squares[:, None]))
+
+
+def _any_stands_out(suspects: Suspects, sums: Sums, prior: Prior) -> Array:
+    """A lenient test with all suspects left out at once, which spares most data sets the trial of every set."""
+    others, design = _leave_out(suspects.count[:, None], suspects, sums, prior), suspects.design
+    extrapolation = (others.inverse[:, 0] @ design * design).sum(1)
+    noise = others.after / (others.rows - design.shape[1])
+    distance = abs(suspects.pull - (others.step @ design)[:, 0]) / np.sqrt(noise)
+    near = (distance < 0.8 * DECIDING_DISTANCE) & (extrapolation < FAR_OUT / 2)
+    return ~(near & (others.rows >= 10 * design.shape[1])).all(1)  # few others cannot vouch for the suspects
+
+
+def deciding_rows(suspects: Suspects, sums: Sums, prior: Prior, reported: Array) -> Deciding:
+    """Tries every set of the suspects, largest first. `reported` (data sets, parameters, k) maps a step to those."""
+    design = suspects.design.mT
+    chosen = np.array(sorted(product([True, False], repeat=design.shape[1]), key=sum, reverse=True)[:-1])
+    count, pull = chosen * suspects.count[:, None], suspects.pull[:, None]
+    inverse, step, others, before, after = _leave_out(count, suspects, sums, prior)
+    observed, spare = _without(sums.observed, suspects.score, count), others - reported.shape[-1]
     noise = after / spare
+    # The fit is not quite this regression's own optimum, from which the move is measured.
+    with_all = matvec(np.linalg.inv(np.nan_to_num(sums.bread) + _firm(prior)), sums.gradient + prior.slope)
     # Uneven scatter widens the others' errors, but not the part of it that is only the suspects' drag on the fit.
     real = np.minimum(after / before, 1.0)[..., None, None]
     cov = (1 - real) * inverse + real * inverse @ observed @ inverse * (spare / before)[..., None, None]

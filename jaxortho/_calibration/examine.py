@@ -15,7 +15,7 @@ from jaxortho._calibration.thresholds import MOST_LEVERAGE
 from jaxortho._calibration.weighted import Projection, gram
 from jaxortho._rows import Rows
 
-_ROWS_IN_CACHE = 2**14
+_ROWS_IN_CACHE = 2**16
 
 
 class Examined(NamedTuple):
