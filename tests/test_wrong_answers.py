@@ -154,7 +154,7 @@ def test_a_tiny_circle_has_the_errors_of_a_large_one():
     angles = np.linspace(0, 2 * np.pi, 30, endpoint=False)
     points = np.random.default_rng(0).normal(np.column_stack([np.cos(angles) + 2, np.sin(angles) + 1]), 0.05)
     large, tiny = (
-        jo.fit(points * unit, model=jo.Implicit(circle, unit * np.array([2, 1, 1])), rule=jo.ODR()).stderr["beta"]
+        jo.fit(points * unit, model=jo.Implicit(circle, unit * np.array([2, 1, 1])), rule=jo.MAP()).stderr["beta"]
         / unit
         for unit in (1, 1e-8)
     )
