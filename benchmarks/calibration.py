@@ -3,7 +3,6 @@
 python -m benchmarks.calibration [designs typos lines curves cost] [--rule MAP] [--share 0.2] [--only TEXT]
 """
 
-import argparse
 import re
 import time
 import warnings
@@ -18,7 +17,7 @@ from odrpack import odr_fit
 import jaxortho as jo
 from benchmarks import designs as tidy
 from benchmarks import untidy
-from benchmarks.coverage import percent
+from benchmarks.coverage import parser_of_studies, percent
 
 SIZES = {30: 300, 250: 300, 2500: 300, 25_000: 100}  # rows: samples
 # For each number of predictors: the sizes, and the fits for each kind of bars at each size.
@@ -157,12 +156,8 @@ def cost(options):
 
 def main():
     studies = {study.__name__: study for study in (designs, typos, lines, curves, cost)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=list(studies))
+    parser = parser_of_studies(__doc__, list(studies))
     parser.add_argument("--rule", default=jo.NUTS(), type=lambda name: getattr(jo, name)())
-    parser.add_argument("--share", type=float, default=1.0, help="of the full number of samples")
-    parser.add_argument("--only", default="", help="designs whose description matches this pattern")
-    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore", jo.FitWarning)
     for name in options.studies:

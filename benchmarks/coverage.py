@@ -169,14 +169,19 @@ def prediction_study(options):
         print(f"| {label} | {rows:,} | {sets} | {' | '.join(cells)} |", flush=True)
 
 
+def parser_of_studies(description, studies):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("studies", nargs="*", default=studies)
+    parser.add_argument("--share", type=float, default=1.0, help="of the full number of samples")
+    parser.add_argument("--only", default="", help="designs whose description matches this pattern")
+    parser.add_argument("--seed", type=int, default=0)
+    return parser
+
+
 def main():
     others = {"random": random_study, "predictions": prediction_study}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=[*STUDIES, *others])
+    parser = parser_of_studies(__doc__, [*STUDIES, *others])
     parser.add_argument("--rule", default="NUTS", choices=RULES)
-    parser.add_argument("--share", type=float, default=1.0, help="of the full number of samples")
-    parser.add_argument("--only", default="", help="designs whose name and N match this pattern")
-    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore", jo.FitWarning)
     for name in options.studies:
