@@ -39,6 +39,11 @@ def put(tree: Any, members: Array, part: Any, count: int) -> Any:
     return jax.tree.map(write, jax.tree.map(blank, part) if tree is None else tree, part)
 
 
+def joined(trees: list[Any]) -> Any:
+    """The data sets of several trees, one after another."""
+    return trees[0] if len(trees) == 1 else jax.tree.map(lambda *parts: namespace(*parts).concatenate(parts), *trees)
+
+
 def to_host(tree: Any) -> Any:
     return jax.tree.map(np.asarray, tree)
 
@@ -59,13 +64,14 @@ def matvec(matrix: Array, vector: Array) -> Array:
     return (matrix @ vector[..., None])[..., 0]
 
 
-def weighted_quantile(values: Array, weight: Array, share: float) -> Array:
-    """The quantile along the last axis, with ties between two values split evenly."""
+def weighted_quantile(values: Array, weight: Array, share: Array) -> Array:
+    """The quantile along the last axis, with ties between two values split evenly. `share` may add leading axes."""
     order = np.argsort(values, axis=-1)
     ordered = np.take_along_axis(values, order, -1)
     total = np.cumsum(np.take_along_axis(np.broadcast_to(weight, values.shape), order, -1), -1)
     goal = share * total[..., -1:]
     ends = [np.argmax(total >= goal * nudge, -1)[..., None] for nudge in (1 - 1e-12, 1 + 1e-12)]
+    ordered = np.broadcast_to(ordered, (*goal.shape[:-1], values.shape[-1]))
     return sum(np.take_along_axis(ordered, end, -1)[..., 0] for end in ends) / 2
 
 

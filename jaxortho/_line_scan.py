@@ -10,42 +10,44 @@ that finds the least of all. For more it is a search. Arrays are (data sets, dir
 
 import numpy as np
 
-from jaxortho._arrays import Array, take
-from jaxortho._rows import Rows, covariance_matrices, full
+from jaxortho._arrays import Array, matvec
+from jaxortho._linalg import error_matrix
+from jaxortho._rows import Rows
 
 MOST_PREDICTORS = 5
 _CANDIDATES = 4
-_NUMBERS_IN_CACHE = 2**19
+_NUMBERS_IN_CACHE = 2**16
 
 
 class _Profile:
     def __init__(self, rows: Rows, origin: Array) -> None:
         """The line goes through `origin` (data sets, columns), or anywhere if that is None."""
         self.free, self.origin = origin is None, 0 * rows.z[..., 0] if origin is None else origin
-        z, self.upper = rows.z - self.origin[..., None], np.triu_indices(rows.z.shape[1])
-        self.doubled = np.where(np.equal(*self.upper), 1.0, 2.0)
-        self.errors = covariance_matrices(full(rows))[..., *self.upper].mT
-        terms = np.concatenate([z[:, self.upper[0]] * z[:, self.upper[1]], z, np.ones_like(z[:, :1])], 1)
-        self.terms = (terms * rows.weight[:, None]).mT
+        z, self.upper = (rows.z - self.origin[..., None]).swapaxes(0, 1), np.triu_indices(rows.z.shape[1])
+        self.doubled, pairs = np.where(np.equal(*self.upper), 1.0, 2.0), list(zip(*self.upper))
+        errors = error_matrix(rows._replace(var=rows.var.swapaxes(0, 1)), range(len(z)))
+        self.errors = np.stack([np.broadcast_to(errors[i][j], z[0].shape) for i, j in pairs], 1)
+        weighed = z * rows.weight
+        self.terms = np.stack([*(weighed[i] * z[j] for i, j in pairs), *weighed, rows.weight], 1).mT
 
     def __call__(self, normals: Array, members: Array = slice(None)) -> tuple[Array, Array]:
         """chi2, and the offset of the plane n'z + offset = 0."""
         pairs = normals[..., self.upper[0]] * normals[..., self.upper[1]] * self.doubled
-        sums = np.reciprocal(pairs @ self.errors[members]) @ self.terms[members]
-        squares, first = (
-            np.vecdot(sums[..., : pairs.shape[-1]], pairs),
-            np.vecdot(sums[..., pairs.shape[-1] : -1], normals),
-        )
+        sums = _weighted_sums(pairs, self.errors[members], self.terms[members])
+        squares = np.einsum("bdk,bdk->bd", sums[..., : pairs.shape[-1]], pairs)
+        first = np.einsum("bdk,bdk->bd", sums[..., pairs.shape[-1] : -1], normals)
         mean = first / sums[..., -1] * self.free
-        offset = -mean - np.vecdot(normals, self.origin[members, None])
-        return np.nan_to_num(squares - mean * first, nan=np.inf), offset
+        chi2 = squares - mean * first
+        return np.where(np.isnan(chi2), np.inf, chi2), -mean - matvec(normals, self.origin[members])
 
 
-def best_of_all_planes(plane: Array, rows: Rows, origin: Array) -> Array:
-    """`plane` (data sets, columns + 1), or one that fits the standardised `rows` better."""
-    step = max(_NUMBERS_IN_CACHE // (rows.size * _direction_count(rows)), 1)
-    parts = [np.arange(start, min(start + step, len(plane))) for start in range(0, len(plane), step)]
-    return np.concatenate([_improve(*take((plane, rows, origin), part)) for part in parts])
+def _weighted_sums(pairs: Array, errors: Array, terms: Array) -> Array:
+    """Of the `terms` over the rows, each divided by its variance along each direction."""
+    sums, step = [], max(_NUMBERS_IN_CACHE // (pairs.shape[1] * errors.shape[-1]), 1)
+    for start in range(0, len(pairs), step):
+        variances = pairs[start : start + step] @ errors[start : start + step]
+        sums.append(np.divide(1.0, variances, out=variances) @ terms[start : start + step])
+    return np.concatenate(sums)
 
 
 def _direction_count(rows: Rows) -> int:
@@ -53,7 +55,8 @@ def _direction_count(rows: Rows) -> int:
     return int(np.clip(2**12 // rows.size, 24, 128)) * (rows.z.shape[1] - 1) ** 2
 
 
-def _improve(plane: Array, rows: Rows, origin: Array) -> Array:
+def best_of_all_planes(plane: Array, rows: Rows, origin: Array) -> Array:
+    """`plane` (data sets, columns + 1), or one that fits the standardised `rows` better."""
     profile, own = _Profile(rows, origin), _unit(plane[:, None, :-1])
     own_chi2 = profile(own)[0][:, 0]
     search = _around_a_circle if own.shape[-1] == 2 else _over_a_sphere
@@ -70,8 +73,9 @@ def _improve(plane: Array, rows: Rows, origin: Array) -> Array:
 def _around_a_circle(profile: _Profile, rows: Rows, own: Array, own_chi2: Array) -> tuple[Array, Array, Array]:
     """The deepest minima on a grid, the grid's spacing there, and whether there may be more than one valley."""
     # A row's weight changes near the slope sy / sx, so slopes are spaced evenly in their logarithm across those.
-    ratios = np.clip(np.nan_to_num(0.5 * np.log(rows.var[:, 1] / rows.var[:, 0])), -12, 12)
-    low, high = np.minimum(ratios.min(-1), 0) - 2, np.maximum(ratios.max(-1), 0) + 2
+    ratios = rows.var[:, 1] / rows.var[:, 0]
+    low, high = (np.clip(0.5 * np.log(end.reduce(ratios, -1, initial=1.0)), -12, 12) for end in (np.fmin, np.fmax))
+    low, high = low - 2, high + 2
     rising = np.arctan(np.exp(np.linspace(low, high, _direction_count(rows) // 2, axis=-1)))
     angles = np.concatenate([rising, np.pi - rising[:, ::-1]], -1)
     chi2, _ = profile(np.stack([-np.sin(angles), np.cos(angles)], -1))
@@ -85,7 +89,13 @@ def _around_a_circle(profile: _Profile, rows: Rows, own: Array, own_chi2: Array)
     apart = np.arccos(np.minimum(abs(np.vecdot(normals[:, 0], own[:, 0])), 1.0)) > radius[:, 0]
     apart &= own_chi2 < chi2.min(-1)  # then the plane at hand lies in a valley that the grid has missed
     steep = abs(normals[:, 0, 1]) < 2 * radius[:, 0]  # a search in the slope cannot pass through the vertical
-    return normals, radius, (lowest.sum(-1) > 1) | apart | steep
+    rivals = lowest & (chi2 < np.fmin(chi2.min(-1), own_chi2)[:, None] * _reach(rows))
+    return normals, radius, (rivals.sum(-1) > 1) | apart | steep
+
+
+def _reach(rows: Rows) -> float:
+    """By what factor a valley's floor may lie below the grid's point in it. Many rows leave no narrow valleys."""
+    return np.inf if rows.size <= 32 else 2.0
 
 
 def _over_a_sphere(profile: _Profile, rows: Rows, own: Array, own_chi2: Array) -> tuple[Array, Array, Array]:

@@ -221,6 +221,15 @@ def test_a_typo_that_turns_the_line_and_inflates_the_bars_is_named():
     assert all(re.search(r"rows? 0\b", status) for status in fits.status)
 
 
+def test_a_typo_is_named_though_its_nearest_point_is_central():
+    data = drawn(untidy.clean, 25_000)
+    for name, value in {"x": 4.0, "y": -300.0, "x_err": 0.2, "y_err": 0.2}.items():
+        data[name][7] = value
+    failed_fit("row 7 .*decides the slope", **data, rule=MAP)
+    data["x"][7] = 0.0
+    failed_fit("row 7 .*decides the scatter", **data, rule=MAP)
+
+
 def test_typos_that_hide_one_another_and_a_far_row_that_is_right():
     data = drawn(untidy.clean, 250)
     data["x"][[5, 17, 40]] = 99

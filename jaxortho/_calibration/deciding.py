@@ -16,7 +16,14 @@ from jaxortho._calibration.coordinates import Prior
 from jaxortho._calibration.examine import examine
 from jaxortho._calibration.sandwich import Sums
 from jaxortho._calibration.suspects import Suspects
-from jaxortho._calibration.thresholds import DECIDING_DISTANCE, DECIDING_MOVE, FAR_OUT, FAR_OUT_DISTANCE
+from jaxortho._calibration.thresholds import (
+    DECIDING_DISTANCE,
+    DECIDING_MOVE,
+    DECIDING_SCATTER,
+    DECIDING_SCATTER_MOVE,
+    FAR_OUT,
+    FAR_OUT_DISTANCE,
+)
 from jaxortho._dataset import Dataset
 from jaxortho._errors import name_rows, no_trouble
 from jaxortho._parameters import element_names
@@ -57,11 +64,12 @@ def _sentences(case: Case) -> Array:
         members = members[_any_stands_out(*take((suspects, sums, case.prior), members))]
     if not len(members):
         return text
-    found = put(None, members, deciding_rows(*take((suspects, sums, case.prior, case.reported), members)), len(text))
+    own = take((suspects, sums, case.prior, case.reported), members)
+    found = put(None, members, deciding_rows(*own, case.source.structure.free_sigma), len(text))
     remedy = "" if case.form.outliers else ", or fit with outliers=True" + " under NUTS" * case.least_squares
     for member in np.flatnonzero(found.chosen.any(1)):
-        own = data if data.chunks else data.pick_members(case.posed.members[member : member + 1])
-        rows = name_the_rows(suspects.z[member][:, found.chosen[member]], own, case.source.table)
+        its_data = data if data.chunks else data.pick_members(case.posed.members[member : member + 1])
+        rows = name_the_rows(suspects.z[member][:, found.chosen[member]], its_data, case.source.table)
         start, verb, them = ("Together", "decide", "them") if rows.startswith("rows") else ("Alone", "decides", "it")
         text[member] = (
             f"{start}, {rows} {verb} {_parameter_names(case)[found.parameter[member]]}, moving it by about "
@@ -71,13 +79,13 @@ def _sentences(case: Case) -> Array:
 
 
 def _parameter_names(case: Case) -> list[str]:
-    """Of those in `case.reported`."""
+    """Of those in `case.reported`, and then the scatter."""
     density, layout = case.posed.problem.density, case.request.data.layout
     names = [element for name, shape in density.shapes for element in element_names(name, shape)]
     if not case.form.curved:
         slopes = ["the slope"] if layout.p == 1 else [f"the slope of {name}" for name in layout.names[:-1]]
         names[: layout.p + 1] = [*slopes, "the intercept"]
-    return [names[index] for index in density.estimated]
+    return [*(names[index] for index in density.estimated), "the scatter"]
 
 
 class _Others(NamedTuple):
@@ -121,7 +129,7 @@ def _any_stands_out(suspects: Suspects, sums: Sums, prior: Prior) -> Array:
     return ~(near & (others.rows >= 10 * design.shape[1])).all(1)  # few others cannot vouch for the suspects
 
 
-def deciding_rows(suspects: Suspects, sums: Sums, prior: Prior, reported: Array) -> Deciding:
+def deciding_rows(suspects: Suspects, sums: Sums, prior: Prior, reported: Array, has_sigma: bool) -> Deciding:
     """Tries every set of the suspects, largest first. `reported` (data sets, parameters, k) maps a step to those."""
     design = suspects.design.mT
     chosen = np.array(sorted(product([True, False], repeat=design.shape[1]), key=sum, reverse=True)[:-1])
@@ -145,7 +153,13 @@ def deciding_rows(suspects: Suspects, sums: Sums, prior: Prior, reported: Array)
         return scipy.special.stdtrit(spare, scipy.special.ndtr(score))[..., None]
 
     even, raised = variances(reported)
-    move = np.nan_to_num(abs((step - with_all[:, None]) @ reported.mT) / np.sqrt(even * raised * noise[..., None]))
+    # With sigma free, a far row pulls from its measured x, which may be far from its nearest point.
+    change = step - with_all[:, None] - matvec(inverse, count @ suspects.tilted.mT)
+    move = np.nan_to_num(abs(change @ reported.mT) / np.sqrt(even * raised * noise[..., None]))
+    growth = sums.squares[:, None] / after
+    of_sigma = (np.sqrt(growth) - 1) * np.sqrt(2 * others) * (growth > DECIDING_SCATTER) * has_sigma
+    only_sigma = (of_sigma > DECIDING_SCATTER_MOVE) & (move.max(-1) <= DECIDING_MOVE)
+    move = np.concatenate([move, np.where(only_sigma, of_sigma, 0.0)[..., None]], -1)
     # Scatter that grows towards a row may well have grown further at that row, hence the power.
     extrapolation, raised = variances(design)
     distance = abs(pull - step @ design.mT) / np.sqrt((1 + extrapolation) * raised**1.3 * noise[..., None])

@@ -1,11 +1,12 @@
 """Reading the rows after a fit: a sample of them for patterns, and all of them for the sandwich."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxortho._arrays import Array, namespace, put, take, to_host
+from jaxortho._arrays import Array, joined, namespace, put, take, to_host
 from jaxortho._calibration.patterns import Patterns, patterns_of
 from jaxortho._calibration.residuals import Point, Residuals, Structure, residuals_of
 from jaxortho._calibration.sandwich import Sums, sums_of
@@ -15,7 +16,7 @@ from jaxortho._calibration.thresholds import MOST_LEVERAGE
 from jaxortho._calibration.weighted import Projection, gram
 from jaxortho._rows import Rows
 
-_ROWS_IN_CACHE = 2**16
+_ROWS_IN_CACHE = 2**15  # and in one call of a kernel
 
 
 class Examined(NamedTuple):
@@ -28,8 +29,8 @@ class Examined(NamedTuple):
 def examine(source: Source, point: Point, prior: Array) -> Examined:
     """`prior` is its precision in the surface's coordinates."""
     sample, share = source.alone().sample, source.share
-    patterns, sums, leverage = _review_sample(source, point, prior * share[:, None, None], sample)
-    of_sample = _suspects(source, point, sample, sums, leverage), sums
+    patterns, sums, suspects = _review_sample(source, point, prior * share[:, None, None], sample)
+    of_sample = suspects, sums
     if source.structure.all_rows:
         return Examined(patterns, sums, *of_sample)
     scale = prior.shape[-1] / np.trace(sums.bread / share[:, None, None] + prior, axis1=1, axis2=2)
@@ -68,19 +69,23 @@ def _review_rows(structure: Structure, point: Point, prior: Array, rows: Rows) -
     return totals, leverage
 
 
-def _review_sample(source: Source, point: Point, prior: Array, sample: Rows) -> tuple[Patterns, Sums, Array]:
-    """On a CPU only the residuals are compiled. The rest would take seconds to, and runs no slower in NumPy."""
+def _review_sample(source: Source, point: Point, prior: Array, sample: Rows) -> tuple[Patterns, Sums, Suspects | None]:
+    """On a CPU only the residuals are compiled. The rest would take seconds to, and gains little by it."""
     count = len(prior)
     if source.table.engine.for_work(count * sample.size).accelerated:
         _, (patterns, sums), leverage = source.on_block(sample, _review_rows, point, prior)
-        return patterns, sums, leverage
-    parts: list[Any] = []
-    found, step = _residuals_on_host(source, point, sample), max(_ROWS_IN_CACHE // sample.size, 1)
+        return patterns, sums, _suspects(source, point, sample, sums, leverage)
+    parts, suspected, step = [], [], max(_ROWS_IN_CACHE // sample.size, 1)
     for start in range(0, count, step):
-        part = Residuals(*(own if own is None else own[..., start : start + step, :] for own in found))
-        patterns, *others = _review(source.structure, part, prior[start : start + step])
-        parts.append((jax.tree.map(lambda array: array.transpose(-1, *range(array.ndim - 1)), patterns), *others))
-    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
+        own_point, own_prior, rows = take((point, prior, sample), slice(start, start + step))
+        found = _residuals_on_host(source, own_point, rows)
+        patterns, sums, leverage = _review(source.structure, found, own_prior)
+        parts.append((jax.tree.map(lambda array: array.transpose(-1, *range(array.ndim - 1)), patterns), sums))
+        if len(members := np.flatnonzero(sums.suspects > 0)):
+            found, z = jax.tree.map(partial(np.take, indices=members, axis=-2), (found, rows.z.swapaxes(0, 1)))
+            suspected.append((start + members, suspects_in(found, leverage[members], z)))
+    patterns, sums = joined(parts)
+    return patterns, sums, put(None, *joined(suspected), count) if suspected else None
 
 
 def _sums_of_block(structure: Structure, point: Point, scale: Array, count: Array, rows: Rows) -> tuple[Sums, Array]:

@@ -73,7 +73,7 @@ def scores_of(found: Residuals, leverage: Array) -> Array:
     scores = found.design * found.pull
     if found.tilt is not None:
         scores = scores + found.tilt * (found.pull * found.pull - 1)
-    return scores.sum(1) / (1 - leverage)
+    return (scores[:, 0] if len(found.pull) == 1 else scores.sum(1)) * (1 / (1 - leverage))
 
 
 def sums_of(found: Residuals, leverage: Array, bread: Array, suspects: Array, in_view: bool) -> Sums:

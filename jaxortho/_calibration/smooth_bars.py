@@ -31,7 +31,9 @@ class SmoothBars(NamedTuple):
 def _ramps(knots: Array, values: Array) -> Array:
     """(..., knots - 1, N): each rises from 0 at one knot to 1 at the next."""
     xp = namespace(knots, values)
-    return xp.clip((values[..., None, :] - knots[..., :-1, None]) * (1 / (xp.diff(knots) + 1e-9))[..., None], 0.0, 1.0)
+    ramps = values[..., None, :] - knots[..., :-1, None]
+    ramps *= (1 / (xp.diff(knots) + 1e-9))[..., None]
+    return xp.clip(ramps, 0.0, 1.0)
 
 
 def smooth_bars(rows: Rows, noisy: tuple[int, ...], level: Array) -> SmoothBars:
@@ -43,11 +45,12 @@ def smooth_bars(rows: Rows, noisy: tuple[int, ...], level: Array) -> SmoothBars:
     count = weight.sum(-1, keepdims=True)
     # Even steps in the normal score, since the few rows in a long tail weigh most in a slope.
     reach = -scipy.special.ndtri(np.minimum(0.5 * _ROWS_A_KNOT / count, 0.25))
-    shares = scipy.special.ndtr(reach * np.linspace(-1, 1, _KNOTS))
-    knots = np.stack([weighted_quantile(rows.z, weight, share[..., None]) for share in np.moveaxis(shares, -1, 0)], -1)
+    shares = scipy.special.ndtr(np.multiply.outer(np.linspace(-1, 1, _KNOTS), reach))
+    knots = np.moveaxis(weighted_quantile(rows.z, weight, shares), 0, -1)
     ramps = _ramps(knots, rows.z)
-    hats = -np.diff(ramps, axis=-2, prepend=1.0, append=0.0)
-    totals = hats @ np.stack([weight, weight * rows.z, weight * rows.var], -1)
+    terms = np.stack([weight, weight * rows.z, weight * rows.var], -2)
+    # A knot's share of a row is the ramp before it less the ramp after it.
+    totals = -np.diff(ramps @ terms.mT, axis=-2, prepend=terms.sum(-1)[..., None, :], append=0.0)
     width = np.where(level[:, None, None], 1e9, _ROWS_A_KNOT * _KNOTS / count + 0.2)[..., None]
     apart = np.subtract.outer(np.arange(_KNOTS), np.arange(_KNOTS))
     weight, value, variance = np.moveaxis(np.exp(-abs(apart) / width) @ totals, -1, 0)

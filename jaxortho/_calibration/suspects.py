@@ -13,6 +13,8 @@ from jaxortho._calibration.weighted import TINY, Bag
 
 # Below this influence, a row moves no parameter by half a standard error.
 _HARMLESS = 0.25
+# The leverage that the rows of a crowd have together.
+_CROWD = 0.75
 
 
 class Suspects(NamedTuple):
@@ -24,6 +26,7 @@ class Suspects(NamedTuple):
     pull: Array
     design: Array
     score: Array
+    tilted: Array  # the part of the score that does not go with the design
     z: Array  # in the user's units; NaN where a crowd's rows differ
 
 
@@ -35,9 +38,12 @@ def influence_of(found: Residuals, leverage: Array) -> Array:
 def deserve_a_look(found: Residuals, leverage: Array, count: Array) -> Array:
     """Rows with influence that lie far from the fit or far out, among `count` in all. Most data sets have none."""
     xp, count = namespace(leverage), count[..., None]
+    influential = influence_of(found, leverage) > _HARMLESS
+    if xp is np and not influential.any() and np.vecdot(leverage, found.weight).max() < _CROWD:
+        return influential  # as in most blocks of a large data set
     far = (found.pull * found.pull).sum(0) > xp.minimum(9.0, count / 3) * (1 - leverage)
     far_out = leverage * found.weight > xp.clip(4.5 * len(found.design) / count, 0.15, 0.75)
-    return (far | far_out) & (influence_of(found, leverage) > _HARMLESS) | _crowd(found, leverage)
+    return (far | far_out) & influential | _crowd(found, leverage)
 
 
 def _crowd(found: Residuals, leverage: Array) -> Array:
@@ -45,7 +51,7 @@ def _crowd(found: Residuals, leverage: Array) -> Array:
     reach = leverage * found.variance[0] * (found.weight > 0)  # as if all rows had one error
     furthest = found.weight * (reach >= 0.9 * reach.max(-1, keepdims=True))
     count, share = furthest.sum(-1, keepdims=True), (furthest * leverage).sum(-1, keepdims=True)
-    return (furthest > 0) & (share > 0.75) & (count > 1) & (4 * count < found.weight.sum(-1, keepdims=True))
+    return (furthest > 0) & (share > _CROWD) & (count > 1) & (4 * count < found.weight.sum(-1, keepdims=True))
 
 
 def suspects_in(found: Residuals, leverage: Array, z: Array) -> Suspects:
@@ -66,13 +72,16 @@ def suspects_in(found: Residuals, leverage: Array, z: Array) -> Suspects:
     pull = pick(found.pull, (crowd.mean(found.design * found.pull) * typical).sum(0) / size)
     scores = pick(scores, typical[:, 0] * np.sqrt(crowd.mean(np.square(scores)).sum(0) / size[0]))
     design, information = pick(found.design, typical), pick(found.information, crowd.mean(found.information))
+    tilted = 0 * scores
+    if found.tilt is not None:
+        tilted = pick(found.tilt[:, 0] * (np.square(found.pull[0]) - 1), 0 * typical[:, 0])
     furthest = abs(pull).argmax(0)[None]  # of several responses, a typo is in that one
     pull, design = np.take_along_axis(pull, furthest, 0)[0], np.take_along_axis(design, furthest[None], 1)[:, 0]
     count = pick(found.weight * ~in_crowd, crowd.count)
     shared = z[:, members[:, 0], first.argmax(-1)]
     shared = np.where(((z == shared[..., None]) | ~in_crowd).all(-1), shared, np.nan)
     z = pick(z, np.where(np.isnan(shared).all(0), z[:, members[:, 0], first.argmax(-1)], shared))
-    stacked = (own.swapaxes(0, 1) for own in (design, scores, z))
+    stacked = (own.swapaxes(0, 1) for own in (design, scores, tilted, z))
     return Suspects(influence[members, index], information, count, pull, *stacked)
 
 

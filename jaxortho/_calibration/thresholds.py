@@ -47,6 +47,9 @@ LEAST_FLOOR = 0.25
 MOST_DECIDING_ROWS = 5
 # How far they move a parameter, in the other rows' standard errors. It is measured to first order, hence not 3.
 DECIDING_MOVE = 2.5
+# Rows that move sigma alone must raise its square by this factor, and move it by so many standard errors of Gaussian
+# scatter. Heavy tails give a row that does less.
+DECIDING_SCATTER, DECIDING_SCATTER_MOVE = 1.5, 15.0
 # How far each lies from the others' fit, as a normal score. Noise that grows with x gives a few in a hundred
 # samples a last row that moves the slope, but seldom one so far off.
 DECIDING_DISTANCE = 5.0
