@@ -8,11 +8,13 @@ import numpy as np
 
 from jaxortho._arrays import Array, inverse_root, matvec, take, weighted_quantile
 from jaxortho._curve import Bent, Explicit, Free, Level
+from jaxortho._curve_search import searched
 from jaxortho._errors import flag, no_trouble, require
 from jaxortho._form import Constants, Density, Form, Frame, unflatten
 from jaxortho._function import trace
 from jaxortho._linalg import dot, error_matrix
 from jaxortho._line_start import cloud_of, precision_weights
+from jaxortho._mixing import is_mixed, with_mixing
 from jaxortho._mode import expand, find_mode
 from jaxortho._models import Custom, Implicit
 from jaxortho._newton import Optimum
@@ -39,7 +41,7 @@ from jaxortho._quadrature_plan import with_quadrature
 from jaxortho._ridge import skews
 from jaxortho._rows import Rows
 from jaxortho._rules import MAP, MLE, ODR, Grid, LeastSquares, Rule, Sampling
-from jaxortho._squares import expand_squares, solve_squares
+from jaxortho._squares import expand_squares, levenberg_marquardt, tolerance_on_sample
 from jaxortho._survey import SAMPLE_ROWS, Survey
 from jaxortho._table import Table
 
@@ -157,7 +159,7 @@ def _from_first_fit(
         return parameters, trouble
     evaluate = expand if optimum.local.squares is None else expand_squares
     rates = skews(lambda at: evaluate(density, at, first.constants, first.table), optimum.position, root)
-    rates = np.where(usable, matvec(np.where(jacobian == 0, 0.0, 1 / jacobian), rates), 0.0)
+    rates = np.where(usable & ~is_mixed(first)[:, None], matvec(np.where(jacobian == 0, 0.0, 1 / jacobian), rates), 0.0)
     rate, reach = (unflatten(density.shapes, flat) for flat in (rates, np.where(usable, 3 * spread, np.inf)))
     return [own._replace(skew=Skew(rate[own.name], reach[own.name])) for own in parameters], trouble
 
@@ -228,7 +230,8 @@ class _Planner:
             self.choices, standardised(table, sample, lambda rows: weigh(self.frame.standardise(rows))), sample
         )
         problem.constants.extra["unit"] = unit
-        return problem
+        found = searched(problem.on_sample(sample), tolerance_on_sample(problem), quick=True)
+        return replace(found, table=problem.table, rows=problem.rows)
 
     def first_fit(self, table: Table) -> tuple[list[Parameter], list[Parameter], Array, Array]:
         """Least squares twice, the second time with the scatter that the first showed, and without outliers."""
@@ -237,10 +240,14 @@ class _Planner:
         several = form.q > 1 and form.scatter == "vertical"
         added = 0.01 * weigh_for_least_squares(form.scatter, frame)[0]
         weighed = rows._replace(var=rows.var + (0.01 * (frame.metric > 0)[..., None] if several else added))
-        engine, position = table.engine.for_work(len(self.count) * rows.size), None
-        for _ in range(4 if form.outliers else 2):
-            first = first.on_sample(weighed)
-            optimum = solve_squares(first, 1e-3, position)
+        engine, tolerance = table.engine.for_work(len(self.count) * rows.size), np.full(len(self.count), 1e-3)
+        first = searched(first.on_sample(weighed), tolerance)
+        optimum = first.optimum
+        assert optimum is not None
+        for number in range(4 if form.outliers else 2):
+            if number:
+                first = first.on_sample(weighed)
+                optimum = levenberg_marquardt(first, tolerance, optimum.position)
             position = optimum.position
             misfit = engine.map(_misfit, first.density, (position, first.constants, rows, weighed), rows.size)
             squares, known, gain = np.moveaxis(np.nan_to_num(misfit, nan=1.0), 1, 0)
@@ -269,13 +276,23 @@ class _Planner:
         perfect = (squares.max((1, 2)) < rounding**2) & (form.scatter == "errors" or not known.any())
         optimum = optimum._replace(converged=optimum.converged | perfect)  # rounding leaves nothing to converge on
         parameters, trouble = _from_first_fit(first, optimum, root, form.function.names, self.request.rule)
-        self.root, self.noise_added = root, added
+        self.root, self.noise_added, self.mixed = root, added, is_mixed(first) & (trouble == "")
+        if self.mixed.any():
+            self.mixing = first.density.space.mixing(first.constants.table) @ root
         return (
             parameters,
             scatter,
             _trouble_despite_priors(first, optimum, self.choices.only(form.function.names), trouble),
             perfect,
         )
+
+    def posed(self, parameters: list[Parameter], rule: Rule, table: Table) -> Problem:
+        problem = _problem(self.form, parameters, self.choices, rule, self.frame, self.survey, table, self.sample)
+        if not self.mixed.any() or isinstance(rule, Grid):
+            return problem
+        # A parameter's unit is its own spread, so the rows of its covariance's root have length 1.
+        mixing = self.mixing / np.linalg.norm(self.mixing, axis=-1, keepdims=True)
+        return with_mixing(problem, np.where(self.mixed[:, None, None], mixing, np.eye(mixing.shape[-1])))
 
     def likelihood(self, table: Table) -> Iterator[tuple[Array, Problem]]:
         form, frame, sample, choices = self.form, self.frame, self.sample, self.choices
@@ -288,13 +305,13 @@ class _Planner:
             noise = noise + self.noise_added * np.eye(form.p + form.q)
             parameters += population_parameters(form, frame, cloud.mean, cloud.cov, noise, telling)
         table = standardised(table, sample, frame.standardise)
-        problem = _problem(form, parameters, choices, self.request.rule, frame, self.survey, table, sample)
+        problem = self.posed(parameters, self.request.rule, table)
         problem = replace(problem, trouble=trouble, hopeless=trouble != "")
         problem = replace(problem, exact=perfect & ~problem.hopeless & (not choices.mentions("sigma")))
         if isinstance(form, Explicit) and form.noisy:
             # A grid's position has no scale, so its rules are compared as an optimiser's would be.
             rule = MAP() if isinstance(self.request.rule, Grid) else self.request.rule
-            trial = _problem(form, parameters, choices, rule, frame, self.survey, table, sample).on_sample(sample)
+            trial = self.posed(parameters, rule, table).on_sample(sample)
             yield from with_quadrature(problem, trial, self.root)
         else:
             yield np.arange(problem.members), problem

@@ -13,7 +13,7 @@ import numpy as np
 from jaxortho._arrays import Array, namespace
 from jaxortho._models import POPULATION_NAMES, RESERVED_NAMES
 from jaxortho._rows import Rows
-from jaxortho._space import Space, Values
+from jaxortho._space import UNMIXED, Space, Values
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
@@ -103,10 +103,10 @@ class Form:
 
     @property
     def hidden(self) -> tuple[str, ...]:
-        return POPULATION_NAMES
+        return (*POPULATION_NAMES, UNMIXED)
 
     def shapes(self, space: Space) -> Shapes:
-        return tuple((slot.name, slot.shape) for slot in space.slots)
+        return (*((slot.name, slot.shape) for slot in space.slots), *[(UNMIXED, (space.size,))] * space.mixed)
 
     def resolve(self, values: Values, constants: Constants) -> Values:
         """Add the parameters that follow from those in the space."""

@@ -1,11 +1,17 @@
 """Damped Newton steps within a box, for many data sets in step. One step costs one pass over the data."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxortho._arrays import Array, diagonal, matvec, outer, put, scaled_eigh, take
+
+# Progress is measured over so many iterations, and extended over so many of those stretches.
+_STRETCH, _STRETCHES_AHEAD = 30, 30
+# A failed step of least squares is corrected so often, once a search has shown itself hard by taking so many.
+_CORRECTIONS, _PLAIN_STEPS = 2, 10
 
 
 class Local(NamedTuple):
@@ -36,11 +42,17 @@ def minimise(
     precision: Callable[[Array, Array], tuple[Array, Array]],
     iterations: int,
     needed: Array = None,
+    bold: bool = False,
+    rival: Array = None,
 ) -> Optimum:
     """`evaluate(position, members)` gives the objective.
 
     `precision(value, members)` gives the decrease that is one standard error squared, and the decrease
     at which to stop. If only some coordinates are `needed`, the others may end a standard error short.
+
+    At first no coordinate moves by more than 1. `bold` steps have no such limit until one fails, and their length is
+    how far they move the residuals (Moré 1978). A search that creeps is given up, and sooner if at that rate it
+    would not get below its `rival` value.
     """
     count = len(start)
     members, position = np.arange(count), start
@@ -48,9 +60,15 @@ def minimise(
     result = Optimum(start.copy(), local, np.zeros_like(start), np.zeros(count, bool), np.zeros(start.shape, bool))
     low, high = box
     damping, size, stalled = np.zeros(count), np.zeros_like(start), ~local.finite
-    radius = np.ones(count)
+    radius = np.full(count, np.inf if bold else 1.0)
+    earlier, rival = np.full(count, np.inf), np.full(count, np.inf) if rival is None else rival
     for iteration in range(iterations + 1):
         unit, tolerance = precision(local.value, members)
+        gives_up = np.full(len(members), iteration == iterations)
+        if iteration % _STRETCH == 0:
+            to_go = np.maximum(local.value - rival[members] + 0.5 * unit, 0.02 * unit)
+            gives_up |= _STRETCHES_AHEAD * (earlier[members] - local.value) < to_go
+            earlier[members] = local.value
         held = ((position <= low) & (local.gradient > 0)) | ((position >= high) & (local.gradient < 0))
         guide = local.hessian if local.squares is None else local.squares
         size = np.fmax(size, np.sqrt(abs(diagonal(guide))))
@@ -61,16 +79,16 @@ def minimise(
             # Gauss-Newton is safer from afar, but only the Hessian converges quadratically.
             guide = np.where(close[:, None, None], local.hessian, guide)
             axes, curvature, pull = _principal(guide, local.gradient, size, held)
-        move, damping = _within(radius, axes, curvature, pull, damping)
+        move, damping = _within(radius, partial(_length, size if bold else None), axes, curvature, pull, damping)
         trial = np.clip(position - move, low, high)
         precise = decrement <= tolerance
         if needed is not None:
             left = np.square(matvec(axes, pull / curvature)) / matvec(axes * axes, 1 / curvature)
             precise |= (left[:, needed].max(-1) <= tolerance) & (decrement < unit) & (scaled_eigh(guide)[0][:, 0] > 0)
         precise &= local.finite
-        finished = precise | stalled | (radius < 1e-15) | (iteration == iterations)
+        finished = precise | stalled | (radius < 1e-15) | gives_up
         if finished.any():
-            converged = precise | (local.finite & (decrement < (1e-2 if iteration < iterations else 1e-6) * unit))
+            converged = precise | (local.finite & (decrement < np.where(gives_up, 1e-6, 1e-2) * unit))
             step = np.where(precise[:, None], trial - position, 0.0)
             ended = np.flatnonzero(finished)
             own = Optimum(position, local, step, converged, held)
@@ -81,11 +99,15 @@ def minimise(
             members, position, trial, local, low, high = take((members, position, trial, local, low, high), going)
             state = damping, radius, size, decrement, unit, axes, curvature
             damping, radius, size, decrement, unit, axes, curvature = take(state, going)
-        there = evaluate(trial, members)
+        there, length = evaluate(trial, members), _length(size if bold else None, trial - position)
+        for _ in range(_CORRECTIONS if local.squares is not None and iteration > _PLAIN_STEPS else 0):
+            if len(off := np.flatnonzero(there.finite & (there.value >= local.value) & (decrement > 1e-4 * unit))):
+                back = _to_the_floor(*take((there, size, length, damping), off), bold)
+                trial[off] = np.clip(trial[off] - back, low[off], high[off])
+                there = put(there, off, evaluate(trial[off], members[off]), len(members))
         # Near the end, values differ by less than their rounding; the gradient still tells.
         flatter = (np.square(matvec(axes.mT, there.gradient)) / curvature).sum(-1) < 0.5 * decrement
         better = there.finite & ((there.value < local.value) | (flatter & (decrement < 0.1 * unit)))
-        length = abs(trial - position).max(-1)
         radius = np.where(better, np.maximum(radius, 2 * length), length / 2)
         if better.all():
             position, local = trial, there
@@ -97,11 +119,23 @@ def minimise(
     return result
 
 
-def _within(radius: Array, axes: Array, curvature: Array, pull: Array, damping: Array) -> tuple[Array, Array]:
-    """The Newton step, damped until no coordinate moves further than `radius`."""
+def _to_the_floor(there: Local, size: Array, length: Array, damping: Array, bold: bool) -> Array:
+    """A straight step of this `length` has left a bent valley. A step back saves it, and lets the next be long."""
+    principal = _principal(there.squares, there.gradient, size, np.zeros_like(size, bool))
+    return _within(length / 2, partial(_length, size if bold else None), *principal, damping)[0]
+
+
+def _length(size: Array, move: Array) -> Array:
+    return abs(move).max(-1) if size is None else np.linalg.norm(size * move, axis=-1)
+
+
+def _within(
+    radius: Array, length: Callable[[Array], Array], axes: Array, curvature: Array, pull: Array, damping: Array
+) -> tuple[Array, Array]:
+    """The Newton step, damped until its `length` is within `radius`."""
     while True:
         move = matvec(axes, pull / (curvature + damping[:, None]))
-        too_long = (abs(move).max(-1) > radius) & (damping < 1e30)
+        too_long = (length(move) > radius) & (damping < 1e30)
         if not too_long.any():
             return move, damping
         damping = np.where(too_long, np.maximum(2 * damping, curvature.min(-1) / 4), damping)

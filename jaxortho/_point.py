@@ -14,7 +14,7 @@ from jaxortho._problem import Anchor, Outcome, Problem
 from jaxortho._rules import ODR, LeastSquares
 from jaxortho._signal import flag_without_signal
 from jaxortho._space import LOC
-from jaxortho._squares import approach, solve_squares
+from jaxortho._squares import solve_squares
 
 _INTERNAL = {"height": "intercept", "offset": "intercept"}
 # A chi-square is rejected beyond this p-value, if the rows also scatter this many times as far as their bars.
@@ -52,7 +52,7 @@ def flag_failures(trouble: Array, density: Density, optimum: Optimum) -> None:
         shown = dict.fromkeys(_INTERNAL.get(name, name) if straight else name for name in names[involved])
         return (
             f"Not identified: {', '.join(shown)}. Here the fit is the same for a range of values. "
-            "Fix one of them, simplify the model, or try another start."
+            "Fix one of them, simplify the model, or try another start. If x lies far from 0, subtract its middle."
         )
 
     flag(trouble, flat.any(1), unidentified)
@@ -88,7 +88,7 @@ def _modelled(problem: Problem) -> list[int]:
 
 def least_squares(problem: Problem, rule: LeastSquares) -> Outcome:
     density, constants = problem.density, problem.constants
-    optimum = solve_squares(problem, start=approach(problem))
+    optimum = solve_squares(problem)
     local, unit = optimum.local, constants.extra["unit"]
     convention = rule.stderr if isinstance(rule, ODR) else "scaled"
     chi2 = np.maximum(2 * local.value + (local.gradient * optimum.step).sum(1), 0.0)

@@ -56,7 +56,8 @@ def parameter_draws(fit: Fit, count: int, seed: int = 0) -> Array:
         return flat[np.arange(count) * len(flat) // count]
     rng, size = np.random.default_rng(seed), np.sqrt(diagonal(fitted.value_cov))
     variances, axes = np.linalg.eigh(np.nan_to_num(fitted.value_cov / np.outer(size, size)))
-    half = rng.standard_normal(((count + 1) // 2, len(size))) @ (axes * np.sqrt(np.maximum(variances, 0))).T * size
+    variances[variances < 1e-14] = 0.0  # rounding, where one value follows from others
+    half = rng.standard_normal(((count + 1) // 2, len(size))) @ (axes * np.sqrt(variances)).T * size
     freedom = float(fit.figures.freedom)
     stretch = np.sqrt(freedom / rng.chisquare(freedom, (len(half), 1))) if np.isfinite(freedom) else 1.0
     draws = fitted.values + np.concatenate([half * stretch, -half * stretch])

@@ -13,6 +13,7 @@ from jaxortho._errors import MAX_POPULATION_PREDICTORS, flag, name_rows, no_trou
 from jaxortho._form import Constants, Density, Form, Frame, UserFunction
 from jaxortho._median import median_deviation
 from jaxortho._models import POPULATION_NAMES, Custom, Implicit, Model, Surface
+from jaxortho._newton import Optimum
 from jaxortho._parameters import Choices, Parameter
 from jaxortho._priors import HalfNormal, LogNormal, Uniform
 from jaxortho._rows import Rows
@@ -42,6 +43,7 @@ class Problem:
     exact: Array  # the start fits perfectly
     rows: Array  # how many the table holds
     quadrature_error: Array = None
+    optimum: Optimum | None = None  # of least squares on the sample, where planning has found it
 
     @property
     def members(self) -> int:
@@ -60,7 +62,7 @@ class Problem:
     def take(self, members: Array) -> "Problem":
         if len(members) == self.members:
             return self
-        arrays = ("constants", "sample", "trouble", "hopeless", "exact", "rows", "quadrature_error")
+        arrays = ("constants", "sample", "trouble", "hopeless", "exact", "rows", "quadrature_error", "optimum")
         return replace(self, table=self.table.take(members), **{a: take(getattr(self, a), members) for a in arrays})
 
 

@@ -11,6 +11,7 @@ from jaxortho._errors import flag
 from jaxortho._newton import Optimum
 from jaxortho._parameters import element_names
 from jaxortho._problem import Problem
+from jaxortho._rows import Rows
 from jaxortho._squares import expand_squares
 
 # A curve explains nothing if a constant does as well, to this p-value.
@@ -19,18 +20,23 @@ _NO_BETTER = 0.001
 _CHANGE = 1.4
 
 
+def squares_about_a_constant(rows: Rows) -> Array:
+    """Of the last column, in its errors."""
+    weight = rows.weight / rows.var[:, -1]
+    y = rows.z[:, -1] - (np.vecdot(rows.z[:, -1], weight) / weight.sum(-1))[:, None]
+    return np.vecdot(y * y, weight)
+
+
 def flag_without_signal(trouble: Array, problem: Problem, optimum: Optimum, root: Array) -> None:
     """`root` is that of the optimum's covariance."""
     density, sample, count = problem.density, problem.sample, problem.constants.count
     form, size = density.form, density.space.size
     if not form.curved or form.q != 1 or size < 2:
         return
-    weight = sample.weight / sample.var[:, -1]
-    y = sample.z[:, -1] - (np.vecdot(sample.z[:, -1], weight) / weight.sum(-1))[:, None]
-    left = 2 * optimum.local.value
-    ratio = np.maximum(np.vecdot(y * y, weight) / left - 1, 0.0) * (count - size) / (size - 1)
-    explains = (scipy.special.fdtrc(size - 1, count - size, np.nan_to_num(ratio)) < _NO_BETTER) & y.any(-1)
-    if not len(members := np.flatnonzero(~explains & np.isfinite(weight.sum(-1)) & (trouble == ""))):
+    whole, left = squares_about_a_constant(sample), 2 * optimum.local.value
+    ratio = np.maximum(whole / left - 1, 0.0) * (count - size) / (size - 1)
+    explains = (scipy.special.fdtrc(size - 1, count - size, np.nan_to_num(ratio)) < _NO_BETTER) & (whole > 0)
+    if not len(members := np.flatnonzero(~explains & np.isfinite(whole) & (trouble == ""))):
         return
     own, (position, local, root) = problem.take(members), take((optimum.position, optimum.local, root), members)
     changes = np.zeros((problem.members, size))

@@ -16,6 +16,8 @@ Values = dict[str, Array]
 
 # Rows of the table that holds each element's numbers. The raw value is LOC + SCALE * position.
 LOC, SCALE, LOWER, UPPER, SKEW, PRIOR = 0, 1, 2, 3, 4, slice(5, 8)
+# Further rows hold a matrix that mixes the position, where there is one. The position is then a hidden value too.
+MIXING, UNMIXED = slice(8, None), "[position]"
 HELD = ("fixed", "estimated")  # least squares estimates sigma apart from the rest
 
 
@@ -71,6 +73,7 @@ def _transform(kind: str, raw: Array, lower: Array, upper: Array) -> tuple[Array
 class Space:
     slots: tuple[Slot, ...]
     sampled: bool  # a density for sampling has the Jacobian; one for optimising does not
+    mixed: bool = False
 
     @cached_property
     def _runs(self) -> list[list[_Run]]:
@@ -96,7 +99,9 @@ class Space:
 
     @property
     def elementary(self) -> bool:
-        return not any(isinstance(family, Foreign) for slot in self.slots for family in slot.families)
+        return not self.mixed and not any(
+            isinstance(family, Foreign) for slot in self.slots for family in slot.families
+        )
 
     def per_position(self, read: Any) -> np.ndarray:
         """`read(slot, element)` for each entry of the position."""
@@ -118,8 +123,18 @@ class Space:
         lower = np.where(kinds == "fixed", -np.inf, own[..., LOWER, :])
         return lower, np.where((kinds == "fixed") | (kinds == "folded"), np.inf, own[..., UPPER, :])
 
+    def mixing(self, table: Array) -> Array:
+        return table[..., MIXING, :][..., self.free]
+
+    def table_with(self, table: Array, mixing: Array) -> Array:
+        rows = np.zeros((*mixing.shape[:-1], table.shape[-1]))
+        rows[..., self.free] = mixing
+        return np.concatenate([table[..., : MIXING.start, :], rows], -2)
+
     def decode(self, position: Array, table: Array) -> tuple[Values, Array]:
         values: Values = {}
+        if self.mixed:
+            values[UNMIXED], position = position, self.mixing(table) @ position
         log_jacobian: Array = 0.0
         for slot, runs in zip(self.slots, self._runs):
             pieces = []

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxortho._arrays import Array, namespace, put, take
+from jaxortho._arrays import Array, namespace, take
 from jaxortho._engine import loops
-from jaxortho._form import Constants, Density, Frame
+from jaxortho._form import Constants, Density
 from jaxortho._linalg import UNROLLED, Factor
 from jaxortho._newton import Local, Optimum, minimise
 from jaxortho._problem import Problem
@@ -36,9 +36,9 @@ def _products(vectors: Array, weight: Array) -> Array:
 
 
 @loops
-def _approach(density: Density, box: tuple[Array, Array], constants: Constants, rows: Rows) -> Array:
+def _approach(density: Density, start: Array, box: tuple[Array, Array], constants: Constants, rows: Rows) -> Array:
     """Gauss-Newton steps in the parameters and the adjusted points at once. The start, if they do not settle."""
-    form, frame, start = density.form, constants.frame, jnp.zeros(density.space.size)
+    form, frame = density.form, constants.frame
 
     def step(carry: Any) -> Any:
         count, position, foot, _ = carry
@@ -59,17 +59,17 @@ def _approach(density: Density, box: tuple[Array, Array], constants: Constants, 
     return jnp.where(remaining < 0.01 + enough, position, start)
 
 
-def approach(problem: Problem) -> Array:
+def approach(problem: Problem, start: Array) -> Array:
     """A start so close that one pass mostly ends the search. Its steps are cheap, but have no safeguard."""
     density, sample = problem.density, problem.sample
     equal_errors = sample.size < 32  # the rows stand for moments, and the closed-form start is exact
     if equal_errors or density.space.size > _FEW_PARAMETERS or density.form.q > 1:
-        return None
+        return start
     engine, box = (
         problem.table.engine.for_work(problem.members * sample.size),
         density.space.box(problem.constants.table),
     )
-    return engine.map(_approach, density, (box, problem.constants, sample), sample.size)
+    return engine.map(_approach, density, (start, box, problem.constants, sample), sample.size)
 
 
 def _narrow(density: Density) -> bool:
@@ -103,42 +103,37 @@ def expand_squares(density: Density, position: Array, constants: Constants, tabl
     return table.total(_squares, density, position, constants, width=density.space.size)
 
 
-def solve_squares(problem: Problem, tolerance: float = 1e-7, start: Array = None) -> Optimum:
-    """`tolerance` is in standard errors."""
-    optimum, form = _levenberg_marquardt(problem, tolerance, start), problem.density.form
-    failed = np.flatnonzero(~optimum.converged)
-    if not (len(failed) and form.noisy and form.q):
-        return optimum
-    # Far from the answer, adjusted points can jump along the curve. Come closer first, with x held still.
-    again = problem.take(failed)
-    shrink = np.where(np.arange(form.p + form.q) < form.p, 1e8, 1.0)[None]
-    still = Frame(0 * shrink, shrink, None).standardise(again.sample)._replace(z=again.sample.z)
-    start = _levenberg_marquardt(again.on_sample(still), 1e-3, None).position
-    second = _levenberg_marquardt(again, tolerance, start)
-    found = np.flatnonzero(second.converged)
-    return put(optimum, failed[found], take(second, found), problem.members) if len(found) else optimum
+def tolerance_on_sample(problem: Problem) -> Array:
+    """In standard errors."""
+    count = problem.constants.count
+    return 1e-4 * np.sqrt(count) if (problem.rows > problem.sample.size).any() else _last_step(count)
 
 
-def _levenberg_marquardt(problem: Problem, tolerance: float, start: Array) -> Optimum:
+def solve_squares(problem: Problem) -> Optimum:
     """On the sample, then on all rows."""
-    density, constants = problem.density, problem.constants
+    optimum = problem.optimum
+    if optimum is None:
+        start = approach(problem, np.zeros((problem.members, problem.density.space.size)))
+        optimum = levenberg_marquardt(problem.on_sample(problem.sample), tolerance_on_sample(problem), start)
+    if (problem.rows <= problem.sample.size).all():
+        return optimum
+    return levenberg_marquardt(problem, _last_step(problem.constants.count), optimum.position)
+
+
+def levenberg_marquardt(problem: Problem, tolerance: Array, start: Array, **options: Any) -> Optimum:
+    """`tolerance` is in standard errors. The `options` are those of `minimise`."""
     stage("least squares")
-    box = density.space.box(constants.table)
 
-    def run(table: Table, start: Array, tolerance: Array) -> Optimum:
-        def evaluate(position: Array, members: Array) -> Local:
-            everyone = len(members) == problem.members
-            own, rows = (constants, table) if everyone else (take(constants, members), table.take(members))
-            return expand_squares(density, position, own, rows)
+    def evaluate(position: Array, members: Array) -> Local:
+        own = problem.constants, problem.table
+        if len(members) < problem.members:
+            own = take(problem.constants, members), problem.table.take(members)
+        return expand_squares(problem.density, position, *own)
 
-        def precision(value: Array, members: Array) -> tuple[Array, Array]:
-            count = constants.count[members]
-            unit = 2 * value / count + 1e-26 * count
-            return unit, unit * tolerance[members] ** 2 + 1e-31 * count
+    def precision(value: Array, members: Array) -> tuple[Array, Array]:
+        count = problem.constants.count[members]
+        unit = 2 * value / count + 1e-26 * count
+        return unit, unit * tolerance[members] ** 2 + 1e-31 * count
 
-        return minimise(evaluate, start, box, precision, iterations=1000)
-
-    start = np.zeros((problem.members, density.space.size)) if start is None else start
-    if (problem.rows > problem.sample.size).any():
-        start = run(Table.of(problem.sample, problem.table.engine), start, np.sqrt(constants.count) * 1e-4).position
-    return run(problem.table, start, np.maximum(tolerance, _last_step(constants.count)))
+    box = problem.density.space.box(problem.constants.table)
+    return minimise(evaluate, start, box, precision, iterations=1000, **options)

@@ -1,0 +1,104 @@
+"""The least squares of a user's function from a rough start: a cautious search, then bolder ones if that is in doubt.
+
+The searches run on a problem's sample of rows. Each kind of step fails on starts that another masters.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.special
+
+from jaxortho._arrays import Array, put, take
+from jaxortho._form import Frame
+from jaxortho._mixing import disentangled, is_flat
+from jaxortho._newton import Optimum
+from jaxortho._problem import Problem
+from jaxortho._signal import squares_about_a_constant
+from jaxortho._space import LOC, SCALE
+from jaxortho._squares import approach, levenberg_marquardt
+
+# An optimum is trusted if its chi-square suits the bars, to this p-value on either side.
+_SUITS_THE_BARS = 0.001
+# Or if it lies this near the start, in units of the start, and leaves only this share of y's sum of squares.
+_NEAR, _UNEXPLAINED = 0.5, 0.2
+# A search that fails, or leaves this share, starts again so often, from the start times random factors of about e.
+_UNEXPLAINED_WHEN_LOST, _RESTARTS = 0.3, 3
+
+
+def searched(problem: Problem, tolerance: Array, quick: bool = False) -> Problem:
+    """With its `optimum`, perhaps in other coordinates. `quick` spends a compilation on a faster first search."""
+    problem, start = _measured_from_zero(problem)
+    first = approach(problem, start) if quick else start
+    optimum = levenberg_marquardt(problem, tolerance, first)
+    best = _Best(problem, tolerance, optimum)
+    best.try_other_steps(np.flatnonzero(_in_doubt(problem, optimum, start)), start)
+    for factors in np.random.default_rng(0).lognormal(0, 1, (_RESTARTS, start.shape[1])):
+        lost = _failed(best.optimum) | ~_explains(problem, best.optimum, _UNEXPLAINED_WHEN_LOST)
+        members = np.flatnonzero(lost & optimum.local.finite & _in_doubt(problem, best.optimum, start))
+        best.try_from(members, np.clip(start * factors, *problem.density.space.box(problem.constants.table))[members])
+    return disentangled(replace(problem, optimum=best.optimum), tolerance)
+
+
+def _measured_from_zero(problem: Problem) -> tuple[Problem, Array]:
+    """Also the start. A parameter then keeps its digits however far below the start it falls."""
+    table, free = problem.constants.table.copy(), problem.density.space.free
+    start = table[:, LOC, free] / table[:, SCALE, free]
+    table[:, LOC, free] = 0.0
+    return replace(problem, constants=problem.constants._replace(table=table)), start
+
+
+def _failed(optimum: Optimum) -> Array:
+    return ~optimum.converged | is_flat(optimum.local.squares)
+
+
+def _in_doubt(problem: Problem, optimum: Optimum, start: Array) -> Array:
+    form, chi2 = problem.density.form, 2 * optimum.local.value
+    freedom = problem.constants.count * max(form.q, 1) - start.shape[1]
+    suits_the_bars = abs(scipy.special.chdtrc(freedom, chi2) - 0.5) < 0.5 - _SUITS_THE_BARS
+    suits_the_bars &= form.scatter in ("errors", None)
+    near = abs(optimum.position - start).max(1) < _NEAR
+    return _failed(optimum) | ~(suits_the_bars | near & _explains(problem, optimum, _UNEXPLAINED))
+
+
+def _explains(problem: Problem, optimum: Optimum, left: float) -> Array:
+    return 2 * optimum.local.value < left * squares_about_a_constant(problem.sample)
+
+
+class _Best:
+    """Each data set's best optimum so far."""
+
+    def __init__(self, problem: Problem, tolerance: Array, optimum: Optimum) -> None:
+        self.problem, self.tolerance, self.optimum = problem, tolerance, optimum
+
+    def try_from(self, members: Array, start: Array, bold: bool = False) -> None:
+        if not len(members):
+            return
+        own = self.problem.take(members)
+        rival = _score(own, take(self.optimum, members))
+        found = levenberg_marquardt(own, self.tolerance[members], start, bold=bold, rival=rival)
+        better = np.flatnonzero(_score(own, found) < (1 - 1e-6) * rival - 1e-28 * own.constants.count)
+        if len(better):
+            self.optimum = put(self.optimum, members[better], take(found, better), self.problem.members)
+
+    def try_other_steps(self, members: Array, start: Array) -> None:
+        form, start = self.problem.density.form, start[members]
+        self.try_from(members, start, bold=True)
+        if len(members) and form.noisy and form.q:
+            # Far from the answer, adjusted points can jump along the curve. So come closer first, with x held still.
+            own, roughly = self.problem.take(members), np.full(len(members), 0.1)
+            still = own.on_sample(_with_exact_x(own))
+            closer = _Best(still, roughly, levenberg_marquardt(still, roughly, start))
+            closer.try_from(np.arange(len(members)), start, bold=True)
+            self.try_from(members, closer.optimum.position)
+
+
+def _score(problem: Problem, optimum: Optimum) -> Array:
+    """A search that failed must be clearly lower to be preferred."""
+    handicap = 1 + 4 / problem.constants.count * _failed(optimum)
+    return np.where(optimum.local.finite, optimum.local.value * handicap, np.inf)
+
+
+def _with_exact_x(problem: Problem) -> Array:
+    form, rows = problem.density.form, problem.sample
+    shrink = np.where(np.arange(form.p + form.q) < form.p, 1e8, 1.0)[None]
+    return Frame(0 * shrink, shrink, None).standardise(rows)._replace(z=rows.z)
