@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint notebooks
+.PHONY: demo test lint notebooks floors
 
 demo: $(VENV)/.core
 	$(VENV)/bin/python -m jaxortho
@@ -17,6 +17,11 @@ lint: $(VENV)/.dev
 
 notebooks: $(VENV)/.dev
 	PATH="$(abspath $(VENV))/bin:$$PATH" jupyter execute notebooks/*.ipynb
+
+# Puts the oldest versions that pyproject.toml allows into the environment.
+floors: $(VENV)/.dev
+	$(VENV)/bin/uv pip install -q --compile-bytecode -p $(VENV)/bin/python --upgrade --resolution lowest-direct \
+		-r pyproject.toml --extra arviz --extra plot
 
 $(VENV)/bin/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -10,13 +10,13 @@ import numpy as np
 
 from jaxortho._arrays import Array, to_host
 from jaxortho._batch import INTERRUPTED, Batch, Fits, starts_of
-from jaxortho._engine import Engine, numerics
+from jaxortho._engine import Engine, numerics, usual_promotion
 from jaxortho._errors import MAX_KEPT_NUMBERS, FitWarning, require, require_choice, require_count
 from jaxortho._fit import Fit, fit_one
 from jaxortho._form import Constants
 from jaxortho._members import members_of
 from jaxortho._mode import find_mode
-from jaxortho._models import Linear, Model
+from jaxortho._models import POPULATION_NAMES, Linear, Model
 from jaxortho._parameters import in_the_data_units
 from jaxortho._pipeline import Job, pose
 from jaxortho._problem import Request, refuse_unusable_options
@@ -135,6 +135,8 @@ def log_density(x: Any, y: Any = None, *, model: Model = Linear(), **data_option
     with numerics():
         ((_, problem, *_),) = pose(_single_job(x, y, model, NUTS(), 0, None, data_options))
         require(not problem.hopeless[0], problem.trouble[0])
+        inexact = problem.quadrature_error is not None and problem.trouble[0]
+        require(not inexact, problem.trouble[0])
         require(not problem.exact[0], "The points lie exactly on the surface, so the posterior has no density.")
         start = find_mode(problem, 1e-3).position[0]
         constants, rows = jax.tree.map(lambda array: array[0], to_host((problem.constants, problem.table.whole())))
@@ -145,11 +147,14 @@ def log_density(x: Any, y: Any = None, *, model: Model = Linear(), **data_option
         density = replace(density, form=replace(density.form, function=function))  # type: ignore[call-arg]
 
     def fn(position: Array, data: tuple[Constants, Rows]) -> Array:
-        return density.log_density(jax.numpy.asarray(position), *jax.tree.map(_fresh, data))
+        with usual_promotion():
+            return density.log_density(jax.numpy.asarray(position), *jax.tree.map(_fresh, data))
 
     def constrain(position: Array) -> dict[str, Array]:
-        values = density.values(jax.numpy.asarray(position), jax.tree.map(_fresh, constants))
-        return {name: values[name] for name, _ in density.shapes if name != "height" or not isinstance(model, Linear)}
+        with usual_promotion():
+            values = density.values(jax.numpy.asarray(position), jax.tree.map(_fresh, constants))
+        internal = set(density.form.hidden) - set(POPULATION_NAMES)
+        return {name: values[name] for name, _ in density.shapes if name not in internal}
 
     return LogDensity(fn, (constants, rows), start, constrain)
 

@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxortho._arrays import Array, inverse_root, matvec, take, weighted_quantile
+from jaxortho._arrays import Array, inverse_root, matvec, take
 from jaxortho._curve import Bent, Explicit, Free, Level
 from jaxortho._curve_search import searched
 from jaxortho._errors import flag, no_trouble, require
+from jaxortho._first_fit import FirstFit, first_fit
 from jaxortho._form import Constants, Density, Form, Frame, unflatten
 from jaxortho._function import trace
-from jaxortho._linalg import dot, error_matrix
 from jaxortho._line_start import cloud_of, precision_weights
 from jaxortho._mixing import is_mixed, with_mixing
 from jaxortho._mode import expand, find_mode
@@ -32,7 +31,6 @@ from jaxortho._problem import (
     least_squares_sigma,
     noisy_predictors,
     resolve_scatter,
-    scatter_parameters,
     standardised,
     stated_components,
     weigh_for_least_squares,
@@ -41,7 +39,7 @@ from jaxortho._quadrature_plan import with_quadrature
 from jaxortho._ridge import skews
 from jaxortho._rows import Rows
 from jaxortho._rules import MAP, MLE, ODR, Grid, LeastSquares, Rule, Sampling
-from jaxortho._squares import expand_squares, levenberg_marquardt, tolerance_on_sample
+from jaxortho._squares import expand_squares, tolerance_on_sample
 from jaxortho._survey import SAMPLE_ROWS, Survey
 from jaxortho._table import Table
 
@@ -195,19 +193,6 @@ def _custom(request: Request, form: Free, survey: Survey, table: Table) -> Probl
     return replace(_problem(form, parameters, choices, request.rule, *place), trouble=trouble, hopeless=trouble != "")
 
 
-def _misfit(density: Density, position: Array, constants: Constants, rows: Rows, weighed: Rows) -> Array:
-    """Each response's squared distance, its variance from the errors, and what a unit sigma would add."""
-    form, frame, values = density.form, constants.frame, density.values(position, constants)
-    assert isinstance(form, Bent)
-    tangent = form.tangent(values, weighed, frame, form.foot(values, weighed, frame))
-    errors, found = error_matrix(rows, form.movable), []
-    for distance, gradient in zip(tangent.distances, tangent.gradients):
-        known = dot(gradient, [dot(row, gradient) for row in errors])
-        gain = sum(jnp.square(slope * frame.metric[column]) for slope, column in zip(gradient, form.movable))
-        found.append(jnp.stack([distance * distance, known, gain]))
-    return jnp.stack(found, 1)
-
-
 class _Planner:
     def __init__(self, request: Request, form: Bent, survey: Survey, frame: Frame, sample: Rows) -> None:
         assert request.starts is not None
@@ -233,85 +218,42 @@ class _Planner:
         found = searched(problem.on_sample(sample), tolerance_on_sample(problem), quick=True)
         return replace(found, table=problem.table, rows=problem.rows)
 
-    def first_fit(self, table: Table) -> tuple[list[Parameter], list[Parameter], Array, Array]:
-        """Least squares twice, the second time with the scatter that the first showed, and without outliers."""
-        form, frame, rows = self.form, self.frame, self.sample
-        first = self.squares_problem(self.choices.only(form.function.names), table, rows)
-        several = form.q > 1 and form.scatter == "vertical"
-        added = 0.01 * weigh_for_least_squares(form.scatter, frame)[0]
-        weighed = rows._replace(var=rows.var + (0.01 * (frame.metric > 0)[..., None] if several else added))
-        engine, tolerance = table.engine.for_work(len(self.count) * rows.size), np.full(len(self.count), 1e-3)
-        first = searched(first.on_sample(weighed), tolerance)
-        optimum = first.optimum
-        assert optimum is not None
-        for number in range(4 if form.outliers else 2):
-            if number:
-                first = first.on_sample(weighed)
-                optimum = levenberg_marquardt(first, tolerance, optimum.position)
-            position = optimum.position
-            misfit = engine.map(_misfit, first.density, (position, first.constants, rows, weighed), rows.size)
-            squares, known, gain = np.moveaxis(np.nan_to_num(misfit, nan=1.0), 1, 0)
-            weight = self.survey.telling
-            if form.outliers:
-                size = (squares / (known + gain * np.median(squares / gain, -1, keepdims=True))).sum(1)
-                weight = weight * (size <= 25 * weighted_quantile(size, weight, 0.5)[:, None])
-            if several:
-                scatter = scatter_parameters(form, frame, self.count, squares, known, gain, weight[:, None])
-            else:
-                flat = [array.reshape(len(array), -1) for array in (squares, known, gain)]
-                flat.append(np.tile(weight, squares.shape[1]))
-                scatter = scatter_parameters(form, frame, self.count, *flat)
-            sigma = scatter[0].start.reshape(len(weight), -1)
-            sigma = np.concatenate([np.zeros((len(sigma), form.p)), sigma], 1) if several else sigma
-            added = np.square(sigma * frame.metric)[..., None] * (form.scatter != "errors")
-            typical = 2 * optimum.local.value / self.count / squares.shape[1]
-            weighed = rows._replace(
-                var=rows.var + added + 1e-30 * (frame.metric > 0)[..., None], weight=rows.weight * (weight > 0)
-            )
-        factor = np.sqrt(typical) if form.scatter == "errors" else np.ones_like(typical)
-        root = inverse_root(optimum.local.squares) * factor[:, None, None]
-        rounding = 1e-14 * (1 + abs(frame.centre / frame.spread).max(1))
-        if not form.q:  # g has any unit, so its values become distances
-            squares = squares / known if known.all() else squares / gain * np.square(frame.metric.max(1))[:, None, None]
-        perfect = (squares.max((1, 2)) < rounding**2) & (form.scatter == "errors" or not known.any())
-        optimum = optimum._replace(converged=optimum.converged | perfect)  # rounding leaves nothing to converge on
-        parameters, trouble = _from_first_fit(first, optimum, root, form.function.names, self.request.rule)
-        self.root, self.noise_added, self.mixed = root, added, is_mixed(first) & (trouble == "")
-        if self.mixed.any():
-            self.mixing = first.density.space.mixing(first.constants.table) @ root
-        return (
-            parameters,
-            scatter,
-            _trouble_despite_priors(first, optimum, self.choices.only(form.function.names), trouble),
-            perfect,
-        )
-
-    def posed(self, parameters: list[Parameter], rule: Rule, table: Table) -> Problem:
-        problem = _problem(self.form, parameters, self.choices, rule, self.frame, self.survey, table, self.sample)
-        if not self.mixed.any() or isinstance(rule, Grid):
-            return problem
-        # A parameter's unit is its own spread, so the rows of its covariance's root have length 1.
-        mixing = self.mixing / np.linalg.norm(self.mixing, axis=-1, keepdims=True)
-        return with_mixing(problem, np.where(self.mixed[:, None, None], mixing, np.eye(mixing.shape[-1])))
-
     def likelihood(self, table: Table) -> Iterator[tuple[Array, Problem]]:
-        form, frame, sample, choices = self.form, self.frame, self.sample, self.choices
-        parameters, scatter, trouble, perfect = self.first_fit(table)
-        parameters += scatter
-        if form.components:
-            telling = sample._replace(weight=self.survey.telling)
-            cloud = cloud_of(telling, precision_weights(telling))
-            noise = cloud.noise * (np.square(scatter[0].start)[:, None, None] if form.scatter == "errors" else 1)
-            noise = noise + self.noise_added * np.eye(form.p + form.q)
-            parameters += population_parameters(form, frame, cloud.mean, cloud.cov, noise, telling)
+        form, frame, sample, rule = self.form, self.frame, self.sample, self.request.rule
+        of_function = self.choices.only(form.function.names)
+        first = first_fit(self.squares_problem(of_function, table, sample), form, self.survey.telling)
+        parameters, trouble = _from_first_fit(first.problem, first.optimum, first.root, form.function.names, rule)
+        mixed = is_mixed(first.problem) & (trouble == "")
+        trouble = _trouble_despite_priors(first.problem, first.optimum, of_function, trouble)
+        parameters += first.scatter + self.population(first)
         table = standardised(table, sample, frame.standardise)
-        problem = self.posed(parameters, self.request.rule, table)
-        problem = replace(problem, trouble=trouble, hopeless=trouble != "")
-        problem = replace(problem, exact=perfect & ~problem.hopeless & (not choices.mentions("sigma")))
+
+        def posed_for(rule: Rule) -> Problem:
+            problem = _problem(form, parameters, self.choices, rule, frame, self.survey, table, sample)
+            return _mixed_like(first, mixed, problem) if mixed.any() and not isinstance(rule, Grid) else problem
+
+        exact = first.perfect & (trouble == "") & (not self.choices.mentions("sigma"))
+        problem = replace(posed_for(rule), trouble=trouble, hopeless=trouble != "", exact=exact)
         if isinstance(form, Explicit) and form.noisy:
             # A grid's position has no scale, so its rules are compared as an optimiser's would be.
-            rule = MAP() if isinstance(self.request.rule, Grid) else self.request.rule
-            trial = self.posed(parameters, rule, table).on_sample(sample)
-            yield from with_quadrature(problem, trial, self.root)
+            trial = posed_for(MAP() if isinstance(rule, Grid) else rule).on_sample(sample)
+            root = np.where(mixed[:, None, None], np.eye(first.root.shape[1]), first.root)
+            yield from with_quadrature(problem, trial, root)
         else:
             yield np.arange(problem.members), problem
+
+    def population(self, first: FirstFit) -> list[Parameter]:
+        form, telling = self.form, self.sample._replace(weight=self.survey.telling)
+        if not form.components:
+            return []
+        cloud = cloud_of(telling, precision_weights(telling))
+        noise = cloud.noise * (np.square(first.scatter[0].start)[:, None, None] if form.scatter == "errors" else 1)
+        noise = noise + first.added * np.eye(form.p + form.q)
+        return population_parameters(form, self.frame, cloud.mean, cloud.cov, noise, telling)
+
+
+def _mixed_like(first: FirstFit, mixed: Array, problem: Problem) -> Problem:
+    """A parameter's unit is its own spread, so the mixing is its covariance's root with rows of length 1."""
+    root = first.problem.density.space.mixing(first.problem.constants.table) @ first.root
+    mixing = root / np.linalg.norm(root, axis=-1, keepdims=True)
+    return with_mixing(problem, np.where(mixed[:, None, None], mixing, np.eye(root.shape[-1])))

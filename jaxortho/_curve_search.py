@@ -13,6 +13,7 @@ from jaxortho._form import Frame
 from jaxortho._mixing import disentangled, is_flat
 from jaxortho._newton import Optimum
 from jaxortho._problem import Problem
+from jaxortho._rows import Rows
 from jaxortho._signal import squares_about_a_constant
 from jaxortho._space import LOC, SCALE
 from jaxortho._squares import approach, levenberg_marquardt
@@ -86,7 +87,7 @@ class _Best:
         if len(members) and form.noisy and form.q:
             # Far from the answer, adjusted points can jump along the curve. So come closer first, with x held still.
             own, roughly = self.problem.take(members), np.full(len(members), 0.1)
-            still = own.on_sample(_with_exact_x(own))
+            still = own.on_sample(with_exact_x(own.sample, form.p))
             closer = _Best(still, roughly, levenberg_marquardt(still, roughly, start))
             closer.try_from(np.arange(len(members)), start, bold=True)
             self.try_from(members, closer.optimum.position)
@@ -98,7 +99,6 @@ def _score(problem: Problem, optimum: Optimum) -> Array:
     return np.where(optimum.local.finite, optimum.local.value * handicap, np.inf)
 
 
-def _with_exact_x(problem: Problem) -> Array:
-    form, rows = problem.density.form, problem.sample
-    shrink = np.where(np.arange(form.p + form.q) < form.p, 1e8, 1.0)[None]
+def with_exact_x(rows: Rows, predictors: int) -> Rows:
+    shrink = np.where(np.arange(rows.z.shape[1]) < predictors, 1e8, 1.0)[None]
     return Frame(0 * shrink, shrink, None).standardise(rows)._replace(z=rows.z)

@@ -16,19 +16,25 @@ from jaxortho._arrays import Array, namespace, to_host
 
 @cache
 def _normal_scores(size: int) -> np.ndarray:
-    return scipy.special.ndtri((np.arange(size) + 0.625) / (size + 0.25)).astype(np.float32)
+    """For ranks in steps of a half."""
+    return scipy.special.ndtri((np.arange(2 * size - 1) / 2 + 0.625) / (size + 0.25)).astype(np.float32)
 
 
 def _rank_normalise(values: Array) -> tuple[Array, Array]:
-    """Normal scores of the ranks along the last axis, and the order that sorts it."""
-    xp, scores = namespace(values), _normal_scores(values.shape[-1])
-    order = xp.argsort(values, -1)
+    """Normal scores of the ranks along the last axis, where ties share their mean rank. Also the sorted values."""
+    xp, size = namespace(values), values.shape[-1]
+    order, places = xp.argsort(values, -1), np.arange(size, dtype=np.int32)
+    ordered = xp.take_along_axis(values, order, -1)
+    rises = xp.pad(ordered[:, 1:] > ordered[:, :-1], ((0, 0), (1, 1)), constant_values=True)
+    latest = np.maximum.accumulate if xp is np else jax.lax.cummax
+    first, from_the_end = (latest(own[:, :-1] * places, axis=1) for own in (rises, rises[:, ::-1]))
+    scores = xp.asarray(_normal_scores(size))[first + (size - 1 - from_the_end[:, ::-1])]
     if xp is not np:
-        return xp.put_along_axis(xp.empty(values.shape, np.float32), order, scores[None], -1, inplace=False), order
+        return xp.put_along_axis(xp.empty(values.shape, np.float32), order, scores, -1, inplace=False), ordered
     ranked = np.empty(values.shape, np.float32)
-    for row, own in zip(ranked, order):
-        row[own] = scores
-    return ranked, order
+    for row, own_order, own_scores in zip(ranked, order, scores):
+        row[own_order] = own_scores
+    return ranked, ordered
 
 
 def _rhat(chains: Array) -> Array:
@@ -66,13 +72,13 @@ def _convergence(draws: Array) -> dict[str, Array]:
         draws = xp.concatenate([draws[..., :half], draws[..., -half:]], -1)
     shape, size = (quantities, 2 * chains, half), 2 * chains * half
     flat = draws.reshape(quantities, size)
-    scores, order = _rank_normalise(flat)
+    scores, ordered = _rank_normalise(flat)
     marks = np.array([int(0.05 * (size - 1)), size // 2 - 1, size // 2, int(0.95 * (size - 1))])
-    low, left, right, high = xp.take_along_axis(flat, order[:, marks], -1).T[..., None]
+    low, left, right, high = ordered[:, marks].T[..., None]
     folded, _ = _rank_normalise(abs(flat - (left + right) / 2))
     ess = _ess(xp.stack([scores, flat <= low, flat <= high], dtype=np.float32).reshape(3, *shape))
     rhat = xp.maximum(_rhat(scores.reshape(shape)), _rhat(folded.reshape(shape)))
-    # Ties are ranked in any order, so draws that never move could pass for perfect ones.
+    # Draws that hardly ever move have no diagnostics to speak of.
     moved = xp.where(high > low, 1.0, np.nan)[:, 0]
     return {"rhat": rhat * moved, "ess_bulk": ess[0] * moved, "ess_tail": xp.minimum(ess[1], ess[2]) * moved}
 

@@ -31,16 +31,15 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 
 @contextmanager
+def usual_promotion() -> Iterator[None]:
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+@contextmanager
 def numerics() -> Iterator[None]:
-    """Float64, default promotion and no mesh of the caller's, for this thread and this block only."""
-    with (
-        jax.enable_x64(True),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-        jax.debug_nans(False),
-        jax.set_mesh(None),
-        np.errstate(all="ignore"),
-    ):
+    """Float64, the usual promotion and no mesh of the caller's, for this thread and this block only."""
+    with jax.enable_x64(True), usual_promotion(), jax.debug_nans(False), jax.set_mesh(None), np.errstate(all="ignore"):
         yield
 
 
@@ -52,6 +51,17 @@ def enable_cache(directory: str | os.PathLike[str]) -> None:
     compilation_cache.reset_cache()  # or an earlier directory would stay in use
     jax.config.update("jax_compilation_cache_dir", os.path.expanduser(directory))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+_FORKED = (
+    "This process was forked after JAX had started, and would hang without its threads. "
+    'Use fit_many, or start workers with multiprocessing.get_context("spawn").'
+)
 
 
 def _default_devices() -> tuple[Any, ...]:
@@ -71,6 +81,7 @@ class Engine:
     @staticmethod
     def on(device: Any) -> "Engine":
         """`device` is None, a platform's name, a JAX device or several."""
+        require(_first_process() == os.getpid(), _FORKED)
         try:
             if device is None:
                 devices = _default_devices()
@@ -173,7 +184,7 @@ class Engine:
         ahead = 1 if self.accelerated else CORES + 1  # one item on the device while the host prepares the next
         try:
             for item in items:
-                waiting.append(_pool(os.getpid()).submit(_work, function, item, stop))
+                waiting.append(_pool().submit(_work, function, item, stop))
                 if len(waiting) > ahead:
                     yield _await(waiting.popleft())
             while waiting:
@@ -188,8 +199,7 @@ _worker = threading.local()
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Keyed by process, as a fork inherits no threads."""
+def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES, thread_name_prefix="jaxortho")
 
 

@@ -38,6 +38,7 @@ class Fitted(NamedTuple):
     extent: Array  # each column's least and greatest value, (2, columns), in the user's units
     uncalibrated: Array = None  # the posterior's own draws, where calibration changed them
     tally: tuple[int, ...] = (0, 0, 0)  # upper limits, lower limits and dropped rows
+    unsampled: Array = None  # as in `Outcome`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,6 +72,13 @@ class Fit(Summary):
     def population(self) -> Frozen:
         """The population's parameters, as draws or at the optimum; empty where none were fitted."""
         values = unflatten(self.fitted.shapes, self.fitted.values) if self.fitted else {}
+        if self.fitted and self.fitted.unsampled is not None:  # a mixture's draws are only its best values
+            root, rng = self.fitted.unsampled, np.random.default_rng(self.seed)
+            away = unflatten(
+                self.fitted.shapes, rng.standard_normal((*self.fitted.values.shape[:2], root.shape[1])) @ root.T
+            )
+            sd = values["x_sd"] * np.exp(away["x_sd"] / np.median(values["x_sd"], (0, 1)))
+            values = {name: own + away[name] for name, own in values.items()} | {"x_sd": sd}
         return Frozen({name: values[name] for name in POPULATION_NAMES if name in values})
 
     def __repr__(self) -> str:
@@ -116,6 +124,7 @@ def fit_one(job: Job) -> Fit:
         np.stack([survey.low.z[0, :, 0], survey.high.z[0, :, 0]]),
         None if outcome.uncalibrated is None else np.asarray(outcome.uncalibrated[0]),
         tuple((survey.tally[0] * [1, 1, request.data.missing == "drop"]).tolist()),
+        None if outcome.unsampled is None else outcome.unsampled[0],
     )
     figures, diagnostics, stats = jax.tree.map(lambda array: array[0], (figures, diagnostics, to_host(outcome.stats)))
     return Fit(

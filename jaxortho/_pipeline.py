@@ -25,7 +25,7 @@ from jaxortho._rules import NUTS, Grid, Laplace, LeastSquares, Sampling
 from jaxortho._squares import solve_squares
 from jaxortho._survey import survey
 from jaxortho._table import Table
-from jaxortho._target import Draws, Target
+from jaxortho._target import Draws, Target, unsampled_root
 
 
 class Job(NamedTuple):
@@ -164,7 +164,7 @@ def _sample(rule: Sampling, problem: Problem, mode: Optimum, job: Job, numbers: 
     def sampler(target: Target, members: Array) -> Draws:
         if isinstance(rule, NUTS):
             return _nuts.sample(rule, job.engine, density, target, seeds[finite[members]])
-        return _laplace.sample(rule, job.engine, density, target, job.seed)
+        return _laplace.sample(rule, job.engine, density, target, job.seed, seeds[finite[members]])
 
     drawn = _subsample.draw(problem.take(finite), take(mode, finite), sampler, _effort(rule))
     drawn = put(None, finite, drawn, problem.members)
@@ -173,9 +173,9 @@ def _sample(rule: Sampling, problem: Problem, mode: Optimum, job: Job, numbers: 
     flag(trouble, drawn.trouble != "", lambda member: drawn.trouble[member])
     target, _ = _subsample.whitened(problem, mode)
     anchor = anchor_at(problem, mode, target.root)
-    return Outcome(
-        drawn.values, trouble, drawn.diagnostics, stats=drawn.stats, anchor=anchor, sampled=(target, drawn.z)
-    )
+    outcome = Outcome(drawn.values, trouble, drawn.diagnostics, stats=drawn.stats, anchor=anchor)
+    unsampled = unsampled_root(density, mode.local.hessian, anchor.jacobian)
+    return outcome._replace(sampled=(target, drawn.z), unsampled=unsampled)
 
 
 def _without_fitting(rule: Any, problem: Problem) -> Outcome:

@@ -134,6 +134,7 @@ class Outcome(NamedTuple):
     sampled: tuple[Any, Array] | None = None  # a sampler's target, and the draws in its coordinates
     calibrated: Calibrated | None = None
     uncalibrated: Array = None  # the draws before calibration
+    unsampled: Array = None  # (values, j): a root of the covariance that the draws lack, where values only follow
 
 
 def calibrates(request: Request) -> bool:

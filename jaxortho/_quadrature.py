@@ -15,6 +15,8 @@ from jaxortho._linalg import Factor, Vector, dot
 from jaxortho._projection import partials
 
 SEARCH_STEPS = 4
+_REACH = 6.5  # of an even grid, in standard deviations
+_HALVINGS = 20
 
 
 class Quadrature(NamedTuple):
@@ -59,7 +61,7 @@ def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[np.ndarray, np.ndarra
         line, weight = scipy.special.roots_hermitenorm(rule.points)
         log_weight = np.log(weight) + 0.5 * line**2
     else:
-        line, spacing = np.linspace(-6.5, 6.5, rule.points, retstep=True)
+        line, spacing = np.linspace(-_REACH, _REACH, rule.points, retstep=True)
         log_weight = np.full(rule.points, np.log(spacing))
     index = np.array(list(itertools.product(range(rule.points), repeat=noisy))).T
     return line[index], log_weight[index].sum(0)
@@ -93,6 +95,12 @@ def nodes(
         centre, precision = _search(lambda shift: from_x(shift) + from_y(shift), start, precision, rule.searches**2)
     points, log_weight = (a.reshape(*a.shape, *[1] * centre[0].ndim) for a in _standard_nodes(rule, len(zero)))
     factor = Factor(precision)
+    if not rule.searches and len(zero) == 1:
+
+        def defined(point: Array) -> Array:
+            return jnp.isfinite(sum(from_y([centre[0] + factor.unwhiten([point])[0]])))
+
+        points, log_weight = _within_domain(points[0], log_weight, defined, centre[0])
     shifts = [own + away for own, away in zip(centre, factor.unwhiten(list(points)))]
     if rule.searches == 2:
         # Each search answers for the part of the mass that its own Gaussian covers better.
@@ -103,6 +111,27 @@ def nodes(
             0.5 * (jnp.log(Factor(other).determinant / factor.determinant) - squares)
         )
     return shifts, factor.determinant, log_weight
+
+
+def _within_domain(
+    points: Array, log_weight: Array, defined: Callable[[Array], Array], like: Array
+) -> tuple[list[Array], Array]:
+    """A row's even grid, moved to end where the function does, as x**b at 0. It is dense there, as slopes are steep."""
+    ends = jnp.stack([0 * like - _REACH, 0 * like + _REACH])
+    whole = defined(ends)
+    inside = jnp.where(defined(0 * like), 0.0, jnp.where(whole[0], -_REACH, _REACH))
+
+    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (bracket[0] + bracket[1]) / 2
+        valid = defined(middle)
+        return jnp.where(valid, middle, bracket[0]), jnp.where(valid, bracket[1], middle)
+
+    (low, high), _ = jax.lax.fori_loop(0, _HALVINGS * ~whole.all(), halve, (jnp.where(whole, ends, inside), ends))
+    # A cubic from 0 to 1, whose slope is 0 at an edge and 1 at an open end.
+    u, (at_low, at_high) = (points + _REACH) / (2 * _REACH), 1.0 - whole
+    cubic = u + u * (1 - u) * (at_high * u - at_low * (1 - u))
+    slope = 1 + at_high * u * (2 - 3 * u) - at_low * (1 - u) * (1 - 3 * u)
+    return [low + (high - low) * cubic], log_weight + jnp.log(abs(slope) * (high - low) / (2 * _REACH))
 
 
 def _search(residuals: Callable[[Vector], list[Array]], start: Vector, widest: Any, effort: int) -> tuple[Any, Any]:

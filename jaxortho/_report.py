@@ -58,7 +58,7 @@ def rule_in_words(rule: Any) -> str:
     if isinstance(rule, ODR):
         return f"Least squares of orthogonal distances. Standard errors: {_STDERR[rule.stderr]}."
     return {
-        Laplace: "Bayes' rule, by importance sampling from the Gaussian at the mode.",
+        Laplace: "Bayes' rule, by importance sampling around the mode, or by NUTS where that cannot reach.",
         Grid: "Bayes' rule over a finite set of values.",
         MAP: "The posterior's mode, with standard errors from its curvature.",
         MLE: "Maximum likelihood, with standard errors from its curvature.",

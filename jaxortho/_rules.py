@@ -48,7 +48,7 @@ class NUTS(_Calibrated):
 
 @dataclass(frozen=True)
 class Laplace(_Calibrated):
-    """Bayes' rule, by draws from the Gaussian at the mode and Pareto-smoothed importance sampling.
+    """Bayes' rule, by Pareto-smoothed importance sampling around the mode, or by NUTS where that cannot reach.
 
     `exact` and `calibrate` are as for `NUTS`.
     """

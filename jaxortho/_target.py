@@ -62,6 +62,12 @@ def whitening(density: Density, hessian: Array, count: Array) -> Array:
     return lower_root(inverse_root(hessian)[:, order])[:, np.argsort(order), : (~follows).sum()]
 
 
+def unsampled_root(density: Density, hessian: Array, jacobian: Array) -> Array:
+    """Of the covariance that the values which follow have about their best ones."""
+    follows = ~density.space.sampled_entries
+    return jacobian[..., follows] @ inverse_root(hessian[:, follows][..., follows]) if follows.any() else None
+
+
 def whitened_log_density(density: Density, target: Target, z: Array) -> Array:
     away = target.away(z)
     total = density.log_density(target.centre + away, target.constants, target.rows) - target.peak

@@ -1,6 +1,8 @@
-"""Published answers. The data lie beside the repository, and the tests are skipped without them."""
+"""Published answers. The data lie beside the repository, and the tests are skipped without them, except in CI."""
 
 import json
+import os
+import re
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +15,9 @@ from tests.support import ROOT
 
 CASES = ROOT.parent / "shared" / "cases"
 HYPERFIT = jo.Linear(scatter="orthogonal", population="flat")
-pytestmark = pytest.mark.skipif(not CASES.exists(), reason="the reference cases are absent")
+pytestmark = pytest.mark.skipif(
+    not (CASES.exists() or os.environ.get("JAXORTHO_REQUIRE_CASES")), reason="the reference cases are absent"
+)
 
 
 def case(name):
@@ -139,6 +143,31 @@ def test_nist_curves_to_six_digits(name, start):
     fit = jo.fit(table.x, table.y, model=jo.Curve(NIST[name], starts[start]), rule=jo.OLS())
     assert_allclose(fit.estimate["beta"], expected["beta"], rtol=1e-6)
     assert_allclose(fit.stderr["beta"], expected["sd_beta"], rtol=1e-6)
+
+
+HARD_NIST = {
+    "Eckerle4": lambda x, b: b[0] / b[1] * jnp.exp(-0.5 * ((x - b[2]) / b[1]) ** 2),
+    "MGH10": lambda x, b: b[0] * jnp.exp(b[1] / (x + b[2])),
+    "MGH17": lambda x, b: b[0] + b[1] * jnp.exp(-x * b[3]) + b[2] * jnp.exp(-x * b[4]),
+}
+
+
+@pytest.mark.parametrize("name", HARD_NIST)
+def test_hard_nist_curves_from_both_starts(name):
+    path = CASES.parent / "faults" / "nist" / f"{name}.dat"
+    *starts, beta, errors = np.array([own.split() for own in re.findall(r"b\d =(.*)", path.read_text())], float).T
+    y, x = np.loadtxt(path, skiprows=60).T
+    for start in starts:
+        fit = jo.fit(x, y, model=jo.Curve(HARD_NIST[name], start), rule=jo.OLS())
+        assert_allclose(fit.estimate["beta"], beta, rtol=1e-6)
+        assert_allclose(fit.stderr["beta"], errors, rtol=1e-4)
+
+
+def test_york_as_a_curve_from_a_start_of_the_wrong_sign():
+    table, expected, _ = case("pearson_york")
+    model = jo.Curve(lambda x, b: b[0] + b[1] * x, [1, 1])
+    fit = jo.fit(table.x, table.y, x_err=table.wx**-0.5, y_err=table.wy**-0.5, model=model, rule=jo.ODR())
+    assert_allclose(fit.estimate["beta"], pair(expected["york"]), rtol=1e-7)
 
 
 def assert_as_odrpack(fit, expected):

@@ -1,7 +1,9 @@
 import re
 
+import numpy as np
 import pytest
 
+import jaxortho as jo
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -12,7 +14,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), names)
-    assert names.get("fit", names.get("fits")).ok is not False
+    results = [own for own in names.values() if isinstance(own, jo.Fit | jo.Fits)]
+    assert results and all(np.all(own.ok) for own in results)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -107,12 +107,13 @@ def test_grid_agrees_with_nuts():
     assert errors_from(flat_draws(nuts), np.array(quantiles)) < LIMIT
 
 
-@pytest.mark.parametrize("memory", [-0.3, 0.0, 0.9])
-def test_diagnostics_equal_arviz(memory):
+@pytest.mark.parametrize(("memory", "digits"), [(-0.3, 15), (0.0, 15), (0.9, 15), (0.0, 0)])
+def test_diagnostics_equal_arviz(memory, digits):
     draws = np.random.default_rng(0).standard_t(3, (4, 501))
     for step in range(1, 501):
         draws[:, step] += memory * draws[:, step - 1]
     draws[0] += 0.3
+    draws = draws.round(digits)
     found, data = convergence(draws), az.dict_to_dataset({"a": draws})
     assert_allclose(found["rhat"], az.rhat(data)["a"], rtol=1e-4)
     assert_allclose(found["ess_bulk"], az.ess(data, method="bulk")["a"], rtol=0.01)

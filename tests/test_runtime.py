@@ -9,6 +9,7 @@ import pytest
 
 import jaxortho as jo
 from jaxortho import _engine, _progress
+from jaxortho._quadrature import Quadrature
 from tests.support import compilations, failed_fit, output_of, simulate, start_python
 
 X, Y = jo.standard_example()
@@ -87,11 +88,38 @@ def funnel(x, y, b):
     return -0.5 * (b[0] / 3) ** 2 - 0.5 * b[1] ** 2 * jax.numpy.exp(-2 * b[0]) - b[0]
 
 
-@pytest.mark.parametrize(("rule", "match"), [(jo.NUTS(), "give it a prior"), (jo.Laplace(), "Use NUTS")])
-def test_a_posterior_too_hard_is_not_ok(rule, match):
+@pytest.mark.parametrize(("rule", "effort"), [(jo.NUTS(), {"attempts": 3}), (jo.Laplace(), {"by_nuts": True})])
+def test_a_posterior_too_hard_is_not_ok(rule, effort):
     model = jo.Custom(funnel, [0.1, 0.1], priors={"beta": jo.Flat()})
-    fit = failed_fit(match, [0.0, 1.0], model=model, rule=rule, counts=1)
-    assert fit.diagnostics.get("attempts", 3) == 3
+    fit = failed_fit("give it a prior", [0.0, 1.0], model=model, rule=rule, counts=1)
+    assert {name: fit.diagnostics[name] for name in effort} == effort
+
+
+def test_a_forked_worker_is_told_to_spawn():
+    script = (
+        "import multiprocessing, jaxortho as jo\n"
+        "def slope(seed): return jo.fit(*jo.standard_example(50, seed), rule=jo.OLS()).estimate['beta']\n"
+        "slope(0)\n"
+        "with multiprocessing.get_context('fork').Pool(1) as pool:\n"
+        "    try: pool.apply_async(slope, [1]).get(30)\n"
+        "    except jo.DataError as error: print(error)"
+    )
+    assert "spawn" in output_of(start_python("-c", script))
+
+
+def test_a_curves_log_density_under_strict_promotion():
+    density = jo.log_density(**simulate("curve", 30))
+    expected = density.fn(density.start, density.data)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        value, slope = jax.jit(jax.value_and_grad(density.fn))(density.start, density.data)
+    assert value == pytest.approx(expected, rel=1e-4) and abs(slope).max() < 0.05
+
+
+def test_log_density_refuses_an_integral_that_failed(monkeypatch):
+    monkeypatch.setattr("jaxortho._quadrature_plan.TOLERANCE", -1.0)
+    monkeypatch.setattr("jaxortho._quadrature_plan.ladder", lambda *_: [(Quadrature(1, 5), Quadrature(0, 96))])
+    with pytest.raises(jo.DataError, match="integral over true x"):
+        jo.log_density(**simulate("curve", 30))
 
 
 def test_demo():

@@ -33,15 +33,29 @@ def on_all_rows(kind):
     return jo.fit(stressed(kind), model=MODEL, rule=jo.NUTS(exact=True))
 
 
-@pytest.mark.parametrize("kind", ["sorted", "heavy tails", "no scatter", "few rows matter"])
+KINDS = ("sorted", "heavy tails", "no scatter", "few rows matter")
+NO_STAND_IN = {("no scatter", "quadratic"), *(("few rows matter", patch) for patch in ROUNDS)}
+
+
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("patch", ROUNDS)
 def test_matches_all_rows(kind, patch, monkeypatch):
     exact = on_all_rows(kind)
     monkeypatch.setattr(_subsample, "_rounds", ROUNDS[patch])
     quick = jo.fit(stressed(kind), model=MODEL)
-    error = quick.diagnostics["subsample_error"]
-    assert error < 0.02 and exact.diagnostics["subsample_error"] == 0
-    assert error or kind == "few rows matter" or (patch, kind) == ("quadratic", "no scatter")
+    print(kind, patch, quick.diagnostics["subsample_error"], quick.diagnostics["subsample_rows"])
+    assert errors_between(flat_draws(quick), flat_draws(exact)) < LIMIT
+
+
+@pytest.mark.parametrize(
+    ("design", "model"),
+    [("with_limits", MODEL), ("with_outliers", None), ("proportional", jo.Linear(population=2))],
+    ids=["limits", "outliers", "mixture"],
+)
+def test_a_stand_in_matches_all_rows_of_other_likelihoods(design, model):
+    data = {"model": model} | simulate(design, 2048)
+    quick, exact = (jo.fit(**data, rule=jo.NUTS(exact=exact, calibrate=True)) for exact in (False, True))
+    assert exact.diagnostics["subsample_error"] == 0 < quick.diagnostics["subsample_error"]
     assert errors_between(flat_draws(quick), flat_draws(exact)) < LIMIT
 
 

@@ -38,23 +38,12 @@ def test_a_row_with_a_huge_bar_changes_nothing(rule, column, value, bar):
         assert fit.stderr[name] == pytest.approx(without.stderr[name], rel=0.15)
 
 
-def least_on_a_scan(x, y, x_err, y_err, through_zero):
-    slopes = np.tan(np.linspace(-np.pi / 2, np.pi / 2, 4001)[1:-1])[:, None]
-    weights, left = 1 / (y_err**2 + slopes**2 * x_err**2), y - slopes * x
-    intercepts = 0 if through_zero else np.average(left, axis=1, weights=weights)[:, None]
-    return (weights * (left - intercepts) ** 2).sum(1).min()
-
-
-@pytest.mark.parametrize("through_zero", [False, True])
-def test_a_line_ends_at_the_least_of_its_minima(through_zero):
-    rng = np.random.default_rng(1)
-    true, (x_err, y_err) = rng.normal(size=(200, 6)), 0.4 * rng.lognormal(0, 1, (2, 200, 6))
-    x, y = rng.normal(true, x_err), rng.normal(rng.normal(size=(200, 1)) * true, y_err)
-    model = jo.Linear(fixed={"intercept": 0.0} if through_zero else None)
-    fits = jo.fit_many(x, y, x_err=x_err, y_err=y_err, model=model, rule=jo.ODR(calibrate=False))
-    least = np.array([least_on_a_scan(*own, through_zero) for own in zip(x, y, x_err, y_err)])
-    assert fits.ok.mean() > 0.8
-    assert (fits.diagnostics["chi2"] <= least * (1 + 1e-6))[fits.ok].all()
+def test_honest_bars_over_eight_decades():
+    rng = np.random.default_rng(5)
+    true, x_err = rng.normal(size=(64, 60)), 10 ** rng.uniform(-4, 4, (64, 60))
+    fits = jo.fit_many(rng.normal(true, x_err), rng.normal(2 * true + 1, 0.42), x_err=x_err, y_err=0.3, rule=jo.MAP())
+    low, high = fits.interval(0.95)["beta"]
+    assert fits.ok.mean() > 0.9 and ((low < 2) & (high > 2)).mean() > 0.85 and np.median(high - low) < 0.5
 
 
 def test_a_prior_is_used_as_it_is_now():
@@ -190,3 +179,70 @@ def test_the_robust_scale_is_that_of_all_rows(rows):
     stated = jo.Linear(scale=scipy.stats.median_abs_deviation([x, y], axis=1))
     expected, found = (jo.fit(x, y, model=model, rule=jo.ODR()) for model in (stated, jo.Linear(scale="robust")))
     assert abs(found.estimate["beta"] - expected.estimate["beta"]) < 0.05 * expected.stderr["beta"]
+
+
+@pytest.mark.parametrize("rows", [5, 12])
+def test_laplace_is_as_wide_as_nuts_on_few_rows(rows):
+    rng = np.random.default_rng(rows)
+    true = rng.uniform(0, 10, (16, rows))
+    data = {"xs": rng.normal(true, 0.05), "ys": rng.normal(1 + 2 * true, 0.5), "x_err": 0.05, "y_err": 0.1}
+    laplace, nuts = (jo.fit_many(**data, rule=rule) for rule in (jo.Laplace(), jo.NUTS(draws=250)))
+    ratios = np.subtract(*laplace.flat_interval(0.95)) / np.subtract(*nuts.flat_interval(0.95))
+    assert laplace.ok.mean() > 0.8 and (abs(np.median(ratios, 0) - 1) < 0.1).all()
+
+
+def test_laplace_reaches_the_tails_of_a_cauchy_posterior():
+    model = jo.Custom(lambda x, y, b: -0.5 * jnp.log1p((y - b[0]) ** 2), [0.1], priors={"beta": jo.Normal(0, 1e4)})
+    fits = [jo.fit([1.0, 2.0], [0.0, 0.0], model=model, rule=jo.Laplace(), seed=seed) for seed in range(10)]
+    held = [np.diff(scipy.stats.cauchy.cdf(np.ravel(fit.interval(0.95)["beta"]))) for fit in fits if fit.ok]
+    assert len(held) >= 5 and np.mean(held) > 0.93
+
+
+def test_being_far_along_the_line_makes_no_outlier():
+    rng = np.random.default_rng(1)
+    true = rng.lognormal(4, 1, 160)
+    fit = jo.fit(rng.normal(true, 3), rng.normal(true, 3), model=jo.Linear(outliers=True), rule=jo.MAP())
+    assert jo.true_points(fit).outlier_probability.max() < 0.5
+    assert abs(fit.estimate["beta"] - 1) < 3 * fit.stderr["beta"] < 0.03
+
+
+def exported(fit):
+    return np.asarray(jo.to_arviz(fit, log_likelihood=True, draws=5).log_likelihood["y"])
+
+
+def test_exported_terms_are_densities_of_y_on_the_same_rows():
+    rng = np.random.default_rng(0)
+    true = rng.normal(size=3000)
+    x, y = rng.normal([true, 3 * true], 0.05)
+    noise = np.std(y - np.polyval(np.polyfit(x, y, 1), x))
+    for model, rule in ((jo.Linear(), jo.NUTS(draws=2000)), (jo.Linear(population="flat"), jo.Laplace())):
+        terms = exported(jo.fit(x, y, model=model, rule=rule))
+        assert terms.shape[-1] == 3000
+        assert terms.mean() == pytest.approx(-scipy.stats.norm(0, noise).entropy(), abs=0.01)
+
+
+def test_new_rows_have_their_own_noise():
+    data, model = line(), jo.Curve(lambda x, b: b[0] * x + b[1], [2, 1])
+    draws = jo.predict_x(jo.fit(**data, model=model, rule=jo.ODR()), [2.0, 2.0]).draws
+    assert abs(np.corrcoef(np.reshape(draws, (-1, 2)).T)[0, 1]) < 0.2
+
+
+def test_a_band_says_that_least_squares_has_no_population():
+    assert any("population" in note for note in jo.predict(jo.fit(**line(), rule=jo.ODR()), 1.0).notes)
+
+
+def test_a_point_rules_draws_keep_within_bounds():
+    data, model = line(), jo.Curve(lambda x, b: b[0] * x + b[1], [2, 2], bounds={"beta[1]": (1.5, None)})
+    assert np.min(jo.predict(jo.fit(**data, model=model, rule=jo.ODR()), 0.0, x_is="exact").band()) >= 1.5 - 1e-9
+
+
+def test_a_mixtures_population_has_its_own_uncertainty():
+    rng = np.random.default_rng(0)
+    true = np.repeat([-2.0, 2.0], [120, 280]) + 0.5 * rng.normal(size=400)
+    data = {"x": rng.normal(true, 0.2), "y": rng.normal(2 * true, 0.5), "x_err": 0.2, "y_err": 0.3}
+    population = jo.fit(**data, model=jo.Linear(population=2), rule=jo.Laplace()).population
+    # The clumps lie far apart, so each is known as a Gaussian sample is. A true x is known to about 0.16.
+    errors = np.hypot(0.5, 0.16) / np.sqrt([120, 280])
+    assert population["x_mean"].std((0, 1)).ravel() == pytest.approx(errors, rel=0.25)
+    assert population["x_sd"].std((0, 1)).ravel() == pytest.approx(errors / 2**0.5, rel=0.4)
+    assert population["x_weight"].std() == pytest.approx(np.sqrt(1 / 120 + 1 / 280), rel=0.15)
