@@ -1,6 +1,6 @@
 """How often 95% intervals hold the truth, with default settings.
 
-python -m benchmarks.coverage [plain errors large curves random predictions] [--rule Laplace] [--share 0.2]
+python -m benchmarks.coverage [plain errors large curves random predictions few] [--rule Laplace] [--share 0.2]
 """
 
 import argparse
@@ -169,6 +169,21 @@ def prediction_study(options):
         print(f"| {label} | {rows:,} | {sets} | {' | '.join(cells)} |", flush=True)
 
 
+def few_rows(options):
+    """Laplace on a line with an unknown scatter."""
+    print("\n| N | fits | ok, % | covered among those: slope, intercept, sigma, % | handed to NUTS, % |")
+    truth = np.array([2, 1, 0.5])
+    for rows in (5, 8, 12, 20, 40):
+        rng = np.random.default_rng([options.seed, rows])
+        true = rng.uniform(0, 10, (int(2000 * options.share), rows))
+        x, y = rng.normal(true, 0.05), rng.normal(2 * true + 1, np.hypot(0.1, 0.5))
+        fits = jo.fit_many(x, y, x_err=0.05, y_err=0.1, rule=jo.Laplace())
+        low, high = fits.flat_interval(0.95)
+        covered = ((low < truth) & (truth < high))[fits.ok].mean(0)
+        cells = map(percent, (fits.ok.mean(), covered, fits.diagnostics["by_nuts"].mean()))
+        print(f"| {rows} | {len(fits):,} | {' | '.join(cells)} |", flush=True)
+
+
 def parser_of_studies(description, studies):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("studies", nargs="*", default=studies)
@@ -179,7 +194,7 @@ def parser_of_studies(description, studies):
 
 
 def main():
-    others = {"random": random_study, "predictions": prediction_study}
+    others = {"random": random_study, "predictions": prediction_study, "few": few_rows}
     parser = parser_of_studies(__doc__, [*STUDIES, *others])
     parser.add_argument("--rule", default="NUTS", choices=RULES)
     options = parser.parse_args()

@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxortho._errors import require
 from jaxortho._fit import Fit
-from jaxortho._models import Custom, Implicit, Linear
+from jaxortho._models import POPULATION_NAMES, Custom, Implicit, Linear
 from jaxortho._report import assumptions, calibration_in_words, escape, priors_in_words, rule_in_words
 from jaxortho._rules import MAP, MLE, OLS, Grid, LeastSquares, Sampling
 
@@ -123,7 +123,7 @@ def _family(fit: Any) -> list[Statement]:
     lines = [Statement(f"$x : {x}$ holds @.", (", ".join(names[:p]),))]
     lines += [Statement(f"$y : {y}$ holds @.", (", ".join(names[p:]),))] if q else []
     held = [label for index, label in enumerate(fit.labels) if index not in fit.catalogue.estimated]
-    shapes = [item for item in fit.fitted.shapes if item[0] != "height" or not isinstance(model, Linear)]
+    shapes = [item for item in fit.fitted.shapes if item[0] not in form.hidden or item[0] in POPULATION_NAMES]
     shapes = [item for item in shapes if not (item[0] == "sigma" and isinstance(fit.rule, LeastSquares))]
     lines += [Statement(rf"$\text{{@}} : {_real(*shape)}$", (name,)) for name, shape in shapes]
     lines.append(Statement(r"$\theta$ is the tuple of these parameters. Each value of it gives one model."))

@@ -126,6 +126,39 @@ def test_curve_with_two_places_for_a_row(components, outliers, limits):
     assert_allclose(fast(replace(form, quadrature=Quadrature(2, 16)), *arguments), expected, atol=0.03)
 
 
+def saddle(x, *_):
+    return x[0] * x[1] + 0.3 * x[0] ** 2 - x[-1]
+
+
+@pytest.mark.parametrize(("p", "noisy", "rule"), [(2, (0, 1), Quadrature(1, 12)), (3, (0, 2), Quadrature(0, 48))])
+def test_curve_with_several_noisy_predictors(p, noisy, rule):
+    function = UserFunction(saddle, ("beta",), False, False, True, "saddle", "")
+    form = Explicit(p=p, q=1, noisy=noisy, scatter="vertical", components=1, function=function, quadrature=rule)
+    arguments = setting(form)
+    found = fast(form, *arguments)
+    assert_allclose(found, slow(form, lambda x: saddle(x.T), *arguments), atol=1e-3)
+    assert not np.allclose(found, slow(form, lambda x: 1.02 * saddle(x.T), *arguments), atol=1e-3)
+
+
+@pytest.mark.parametrize(("noisy", "rule"), [(3, Quadrature(1, 3)), (5, Quadrature(1, 1))])
+def test_a_flat_curve_in_many_noisy_predictors_is_a_plane(noisy, rule):
+    function = UserFunction(lambda x, b: x @ b + 0.3, ("beta",), False, False, True, "plane", "")
+    options = {"p": noisy, "q": 1, "noisy": tuple(range(noisy)), "scatter": "vertical", "components": 1}
+    arguments = setting(Line(**options))
+    curve = Explicit(**options, function=function, quadrature=rule)
+    assert_allclose(fast(curve, *arguments), fast(Line(**options), *arguments), atol=1e-8)
+
+
+def test_curve_whose_domain_ends_among_the_rows():
+    edge = 0.00225  # midway between two of the plain sum's nodes
+    function = UserFunction(lambda x, b: 2 * (x - edge) ** 0.6, ("beta",), False, True, True, "power", "")
+    form = Explicit(p=1, q=1, noisy=(0,), scatter="vertical", components=1, function=function)
+    values, z, *others = setting(form)
+    arguments = values, abs(z) - [0.3, 0], *others
+    expected = slow(form, lambda x: np.where(x[:, 0] > edge, 2 * abs(x[:, 0] - edge) ** 0.6, 1e3), *arguments)
+    assert_allclose(fast(replace(form, quadrature=Quadrature(0, 64)), *arguments), expected, atol=2e-3)
+
+
 def test_log_density_is_the_plain_posterior_and_survives_transformations():
     from jaxortho._examples import plain_model
     from tests.test_posterior import X, Y, plain_density

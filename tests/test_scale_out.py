@@ -1,8 +1,11 @@
 """Rows on disk, in chunks, on several devices and in several processes give the single fit."""
 
 import socket
+from functools import cache
+from types import SimpleNamespace
 
 import dask.array as da
+import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -57,9 +60,12 @@ def test_faults_in_chunks():
         jo.fit(jo.from_chunks(pieces(ROWS | {"y": np.append(ROWS["y"][:-1], np.inf)}, [0, 20_000, 40_000])))
 
 
+on_one_device = cache(results)
+
+
 def assert_as_here(path):
-    found, expected = np.load(path), results()
-    for name in ("rows", "batch"):
+    found, expected = np.load(path), on_one_device()
+    for name in ("rows", "stepped", "batch"):
         assert_allclose(found[name], expected[name], rtol=1e-9)
     assert errors_between(found["draws"], expected["draws"]) < LIMIT
 
@@ -69,7 +75,15 @@ def test_sharded_over_devices(tmp_path):
     assert_as_here(tmp_path / "found.npz")
 
 
-def test_two_processes(tmp_path):
+def test_a_device_without_float64_is_refused_and_never_chosen(monkeypatch):
+    cpu, tpu = jax.devices(), [SimpleNamespace(platform="tpu")]
+    monkeypatch.setattr(jax, "local_devices", lambda backend=None: cpu if backend == "cpu" else tpu)
+    assert jo.fit(*jo.standard_example(), rule=ODR).ok
+    with pytest.raises(jo.DataError, match="float64, which tpu lacks"):
+        jo.fit(*jo.standard_example(), device="tpu")
+
+
+def test_two_unlike_processes(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     workers = [start_python("-m", "tests.scale_out_worker", tmp_path / f"{rank}.npz", address, rank) for rank in (0, 1)]

@@ -1,6 +1,7 @@
 """The large-N path against NUTS on all rows."""
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -33,18 +34,22 @@ def on_all_rows(kind):
     return jo.fit(stressed(kind), model=MODEL, rule=jo.NUTS(exact=True))
 
 
-KINDS = ("sorted", "heavy tails", "no scatter", "few rows matter")
-NO_STAND_IN = {("no scatter", "quadratic"), *(("few rows matter", patch) for patch in ROUNDS)}
+KINDS, TOO_HARD = ("sorted", "heavy tails", "no scatter", "few rows matter"), ("few rows matter", "quadratic")
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("patch", ROUNDS)
+@pytest.mark.parametrize(("kind", "patch"), [case for case in product(KINDS, ROUNDS) if case != TOO_HARD])
 def test_matches_all_rows(kind, patch, monkeypatch):
     exact = on_all_rows(kind)
     monkeypatch.setattr(_subsample, "_rounds", ROUNDS[patch])
     quick = jo.fit(stressed(kind), model=MODEL)
-    print(kind, patch, quick.diagnostics["subsample_error"], quick.diagnostics["subsample_rows"])
+    assert exact.diagnostics["subsample_error"] == 0 < quick.diagnostics["subsample_error"] < 0.02
     assert errors_between(flat_draws(quick), flat_draws(exact)) < LIMIT
+
+
+def test_all_rows_are_sampled_where_no_stand_in_passes(monkeypatch):
+    kind, patch = TOO_HARD
+    monkeypatch.setattr(_subsample, "_rounds", ROUNDS[patch])
+    assert jo.fit(stressed(kind), model=MODEL).diagnostics["subsample_error"] == 0
 
 
 @pytest.mark.parametrize(
