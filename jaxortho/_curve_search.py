@@ -20,8 +20,9 @@ from jaxortho._squares import approach, levenberg_marquardt
 
 # An optimum is trusted if its chi-square suits the bars, to this p-value on either side.
 _SUITS_THE_BARS = 0.001
-# Or if it lies this near the start, in units of the start, and leaves only this share of y's sum of squares.
-_NEAR, _UNEXPLAINED = 0.5, 0.2
+# Or if it leaves only this share of y's sum of squares, and either lies this near the start, in units of the start,
+# or suits the bars roughly.
+_UNEXPLAINED, _NEAR, _ROUGHLY = 0.2, 0.5, 1e-7
 # A search that fails, or leaves this share, starts again so often, from the start times random factors of about e.
 _UNEXPLAINED_WHEN_LOST, _RESTARTS = 0.3, 3
 
@@ -55,10 +56,10 @@ def _failed(optimum: Optimum) -> Array:
 def _in_doubt(problem: Problem, optimum: Optimum, start: Array) -> Array:
     form, chi2 = problem.density.form, 2 * optimum.local.value
     freedom = problem.constants.count * max(form.q, 1) - start.shape[1]
-    suits_the_bars = abs(scipy.special.chdtrc(freedom, chi2) - 0.5) < 0.5 - _SUITS_THE_BARS
-    suits_the_bars &= form.scatter in ("errors", None)
-    near = abs(optimum.position - start).max(1) < _NEAR
-    return _failed(optimum) | ~(suits_the_bars | near & _explains(problem, optimum, _UNEXPLAINED))
+    tail = np.minimum(scipy.special.chdtrc(freedom, chi2), scipy.special.chdtr(freedom, chi2))
+    tail *= form.scatter in ("errors", None)
+    plausible = (abs(optimum.position - start).max(1) < _NEAR) | (tail > _ROUGHLY)
+    return _failed(optimum) | ~((tail > _SUITS_THE_BARS) | plausible & _explains(problem, optimum, _UNEXPLAINED))
 
 
 def _explains(problem: Problem, optimum: Optimum, left: float) -> Array:
