@@ -81,7 +81,8 @@ def _in_rounds(problem: Problem, form: Bent, telling: Array, x_still: Array) -> 
             scatter = scatter_parameters(form, frame, count, squares, known, gain, weight[:, None])
         else:
             flat = [array.reshape(len(array), -1) for array in (squares, known, gain)]
-            scatter = scatter_parameters(form, frame, count, *flat, np.tile(weight, squares.shape[1]))
+            flat.append(np.tile(weight, squares.shape[1]))
+            scatter = scatter_parameters(form, frame, count, *flat)
         sigma = scatter[0].start.reshape(len(weight), -1)
         of_columns = np.concatenate([np.zeros((len(sigma), form.p)), sigma], 1) if several else sigma
         added = np.square(of_columns * frame.metric)[..., None] * (form.scatter != "errors")

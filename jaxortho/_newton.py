@@ -102,7 +102,7 @@ def minimise(
         there, length = evaluate(trial, members), _length(size if bold else None, trial - position)
         for _ in range(_CORRECTIONS if local.squares is not None and iteration > _PLAIN_STEPS else 0):
             if len(off := np.flatnonzero(there.finite & (there.value >= local.value) & (decrement > 1e-4 * unit))):
-                back = _to_the_floor(*take((there, size, length, damping), off), bold)
+                back = _to_the_floor(take(there, off), size[off], length[off], damping[off], bold)
                 trial[off] = np.clip(trial[off] - back, low[off], high[off])
                 there = put(there, off, evaluate(trial[off], members[off]), len(members))
         # Near the end, values differ by less than their rounding; the gradient still tells.

@@ -100,7 +100,8 @@ def nodes(
         def defined(point: Array) -> Array:
             return jnp.isfinite(sum(from_y([centre[0] + factor.unwhiten([point])[0]])))
 
-        points, log_weight = _within_domain(points[0], log_weight, defined, centre[0])
+        moved, log_weight = _within_domain(points[0], log_weight, defined, centre[0])
+        points = moved[None]
     shifts = [own + away for own, away in zip(centre, factor.unwhiten(list(points)))]
     if rule.searches == 2:
         # Each search answers for the part of the mass that its own Gaussian covers better.
@@ -115,7 +116,7 @@ def nodes(
 
 def _within_domain(
     points: Array, log_weight: Array, defined: Callable[[Array], Array], like: Array
-) -> tuple[list[Array], Array]:
+) -> tuple[Array, Array]:
     """A row's even grid, moved to end where the function does, as x**b at 0. It is dense there, as slopes are steep."""
     ends = jnp.stack([0 * like - _REACH, 0 * like + _REACH])
     whole = defined(ends)
@@ -131,7 +132,7 @@ def _within_domain(
     u, (at_low, at_high) = (points + _REACH) / (2 * _REACH), 1.0 - whole
     cubic = u + u * (1 - u) * (at_high * u - at_low * (1 - u))
     slope = 1 + at_high * u * (2 - 3 * u) - at_low * (1 - u) * (1 - 3 * u)
-    return [low + (high - low) * cubic], log_weight + jnp.log(abs(slope) * (high - low) / (2 * _REACH))
+    return low + (high - low) * cubic, log_weight + jnp.log(abs(slope) * (high - low) / (2 * _REACH))
 
 
 def _search(residuals: Callable[[Vector], list[Array]], start: Vector, widest: Any, effort: int) -> tuple[Any, Any]:

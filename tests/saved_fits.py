@@ -36,7 +36,7 @@ def gaussian_row(x, y, b):
 FUNCTIONS = {function.__name__: function for function in (growth, two_responses, circle, gaussian_row)}
 
 
-def _fits():
+def fits():
     """Name: a function that makes the fit. Those whose name ends in "no-rows" are saved without them."""
     import astropy.units as u
     import numpyro.distributions as dist
@@ -100,12 +100,12 @@ def _fits():
     }  # fmt: skip
 
 
-def _plain(value):
+def plain(value):
     """As JSON holds it."""
     if isinstance(value, dict):
-        return {str(name): _plain(own) for name, own in value.items()}
+        return {str(name): plain(own) for name, own in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(own) for own in value]
+        return [plain(own) for own in value]
     return value.tolist() if hasattr(value, "tolist") else value
 
 
@@ -115,7 +115,7 @@ def _options(record):
     def text(value):
         if isinstance(value, dict):
             return {name: text(own) for name, own in value.items()}
-        return repr(_plain(value)) if "object at" not in repr(value) else "foreign"
+        return repr(plain(value)) if "object at" not in repr(value) else "foreign"
 
     return {field.name: text(getattr(record, field.name)) for field in fields(record) if field.name != "function"}
 
@@ -128,15 +128,15 @@ def figures(fit):
     found |= {"kinds": [type(own).__name__ for own in (fit, fit.model, fit.rule)]}
     found |= {"draws": {name: [own.shape, own.sum(), own.flat[-1]] for name, own in (fit.draws or {}).items()}}
     if isinstance(fit, jo.Fits):
-        return _plain(found | {"keys": fit.keys})
-    return _plain(found | {"population": {name: own.sum() for name, own in fit.population.items()}})
+        return plain(found | {"keys": fit.keys})
+    return plain(found | {"population": {name: own.sum() for name, own in fit.population.items()}})
 
 
 def derived(fit):
     """What is computed from it."""
     if isinstance(fit, jo.Fits):
         member = fit[1]
-        return _plain({"estimate": member.estimate, "stderr": member.stderr, "whole": member.fitted is not None})
+        return plain({"estimate": member.estimate, "stderr": member.stderr, "whole": member.fitted is not None})
     if isinstance(fit.model, jo.Custom) or not np.isfinite(fit.figures.estimate).all():
         return {}
     found = {"priors": [line.text for line in jo.spec(fit).parts["Priors"]]}
@@ -147,14 +147,14 @@ def derived(fit):
     if fit.data is not None:
         found |= {"true x": jo.true_points(fit, rows=4).x}
         found |= {} if fit.diagnostics.get("exact") else {"distances": jo.distances(fit, rows=4).raw[0]}
-    return _plain(found)
+    return plain(found)
 
 
 def main():
     warnings.simplefilter("ignore", jo.FitWarning)
     folder, expected = ROOT / "tests" / "saved" / f"format-{FORMAT_VERSION}", {}
     folder.mkdir()
-    for name, make in _fits().items():
+    for name, make in fits().items():
         fit, path = make(), folder / f"{name}.npz"
         function = getattr(fit.model, "function", None)
         jo.save(fit, path, rows=not name.endswith("no-rows"))

@@ -65,7 +65,7 @@ def _sentences(case: Case) -> Array:
     if not len(members):
         return text
     own = take((suspects, sums, case.prior, case.reported), members)
-    found = put(None, members, deciding_rows(*own, case.source.structure.free_sigma), len(text))
+    found = put(None, members, deciding_rows(case.source.structure.free_sigma, *own), len(text))
     remedy = "" if case.form.outliers else ", or fit with outliers=True" + " under NUTS" * case.least_squares
     for member in np.flatnonzero(found.chosen.any(1)):
         its_data = data if data.chunks else data.pick_members(case.posed.members[member : member + 1])
@@ -129,7 +129,7 @@ def _any_stands_out(suspects: Suspects, sums: Sums, prior: Prior) -> Array:
     return ~(near & (others.rows >= 10 * design.shape[1])).all(1)  # few others cannot vouch for the suspects
 
 
-def deciding_rows(suspects: Suspects, sums: Sums, prior: Prior, reported: Array, has_sigma: bool) -> Deciding:
+def deciding_rows(has_sigma: bool, suspects: Suspects, sums: Sums, prior: Prior, reported: Array) -> Deciding:
     """Tries every set of the suspects, largest first. `reported` (data sets, parameters, k) maps a step to those."""
     design = suspects.design.mT
     chosen = np.array(sorted(product([True, False], repeat=design.shape[1]), key=sum, reverse=True)[:-1])

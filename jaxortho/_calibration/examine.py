@@ -85,7 +85,10 @@ def _review_sample(source: Source, point: Point, prior: Array, sample: Rows) -> 
             found, z = jax.tree.map(partial(np.take, indices=members, axis=-2), (found, rows.z.swapaxes(0, 1)))
             suspected.append((start + members, suspects_in(found, leverage[members], z)))
     patterns, sums = joined(parts)
-    return patterns, sums, put(None, *joined(suspected), count) if suspected else None
+    if not suspected:
+        return patterns, sums, None
+    members, suspects = joined(suspected)
+    return patterns, sums, put(None, members, suspects, count)
 
 
 def _sums_of_block(structure: Structure, point: Point, scale: Array, count: Array, rows: Rows) -> tuple[Sums, Array]:
