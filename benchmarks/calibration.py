@@ -147,7 +147,7 @@ def cost(options):
             continue
         job, pairs = (design(np.random.default_rng(options.seed), shape).data, rule, len(shape) > 1), []
         while len(pairs) < 3 or np.sum(pairs[1:]) < 1:
-            with mock.patch("jaxortho._pipeline.calibrate", lambda request, engine, posed, outcome: outcome):
+            with mock.patch("jaxortho._pipeline.solving.calibrate", lambda terms, engine, posed, outcome: outcome):
                 without = seconds_of(*job)
             pairs.append((without, seconds_of(*job)))
         without, with_it = 1000 * np.median(pairs[1:], 0)

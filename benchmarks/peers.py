@@ -194,7 +194,7 @@ def numpyro(posterior, data, batched=False, draws=DRAWS):
 
 def effective_draws(posterior, draws, batched=False):
     """The least bulk effective sample size of a reported parameter; for a batch, the sum of those."""
-    from jaxortho._diagnostics import convergence
+    from jaxortho._inference.diagnostics import convergence
 
     arrays, lead = [np.asarray(draws[name]) for name in posterior.reported], 2 + batched
     flat = np.concatenate([a.reshape(*a.shape[:lead], math.prod(a.shape[lead:])) for a in arrays], -1)

@@ -2,22 +2,30 @@
 
 from jaxortho import plot
 from jaxortho._api import LogDensity, fit, fit_many, log_density
-from jaxortho._arviz import to_arviz
-from jaxortho._batch import Fits
-from jaxortho._checks import distances, normality, prior_predictive, true_points
-from jaxortho._dataset import Dataset
-from jaxortho._engine import enable_cache
-from jaxortho._errors import DataError, FitWarning
+from jaxortho._data.constructors import dataset, from_chunks
+from jaxortho._data.dataset import Dataset
 from jaxortho._examples import standard_example
-from jaxortho._fit import Fit
-from jaxortho._models import Curve, Custom, Implicit, Linear
-from jaxortho._predict import predict, predict_x
-from jaxortho._prediction import Prediction
-from jaxortho._priors import Exponential, Flat, HalfNormal, LogNormal, Normal, StudentT, Uniform
-from jaxortho._rules import MAP, MLE, NUTS, ODR, OLS, Grid, Laplace
-from jaxortho._sources import dataset, from_chunks
-from jaxortho._spec import spec
-from jaxortho._storage import load, save
+from jaxortho._families.curve import Curve, Implicit
+from jaxortho._families.custom import Custom
+from jaxortho._families.linear import Linear
+from jaxortho._parameters.priors import Exponential, Flat, HalfNormal, LogNormal, Normal, StudentT, Uniform
+from jaxortho._pipeline.fits import Fits
+from jaxortho._results.checks import distances, normality, true_points
+from jaxortho._results.fit import Fit
+from jaxortho._results.predict_x import predict_x
+from jaxortho._results.predict_y import predict
+from jaxortho._results.prediction import Prediction
+from jaxortho._results.prior_predictive import prior_predictive
+from jaxortho._results.spec import spec
+from jaxortho._results.to_arviz import to_arviz
+from jaxortho._rules.grid import Grid
+from jaxortho._rules.laplace import Laplace
+from jaxortho._rules.least_squares import ODR, OLS
+from jaxortho._rules.maximum import MAP, MLE
+from jaxortho._rules.nuts import NUTS
+from jaxortho._runtime.exceptions import DataError, FitWarning
+from jaxortho._runtime.xla import enable_cache
+from jaxortho._storage.files import load, save
 
 __all__ = [
     "dataset", "from_chunks", "Dataset", "standard_example",

@@ -4,7 +4,7 @@ from typing import Any
 
 import jaxortho as jo
 from jaxortho._examples import SLOPES, plain_model
-from jaxortho._report import aligned
+from jaxortho._results.report import aligned
 
 
 def main() -> None:

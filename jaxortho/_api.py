@@ -1,5 +1,6 @@
 """The fitting functions."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,32 +9,47 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxortho._arrays import Array, to_host
-from jaxortho._batch import INTERRUPTED, Batch, Fits, starts_of
-from jaxortho._engine import Engine, numerics, usual_promotion
-from jaxortho._errors import MAX_KEPT_NUMBERS, FitWarning, require, require_choice, require_count
-from jaxortho._fit import Fit, fit_one
-from jaxortho._form import Constants
-from jaxortho._members import members_of
-from jaxortho._mode import find_mode
-from jaxortho._models import POPULATION_NAMES, Linear, Model
-from jaxortho._parameters import in_the_data_units
-from jaxortho._pipeline import Job, pose
-from jaxortho._problem import Request, refuse_unusable_options
-from jaxortho._progress import progress_bar
-from jaxortho._rows import Rows
-from jaxortho._rules import NUTS, Rule
-from jaxortho._sources import as_dataset
+from jaxortho._data.constructors import as_dataset
+from jaxortho._data.dataset import Dataset
+from jaxortho._data.members import members_of
+from jaxortho._data.rows import Rows
+from jaxortho._families.linear import Linear
+from jaxortho._families.model import Model
+from jaxortho._inference.mode import find_mode
+from jaxortho._model.constants import Constants
+from jaxortho._model.population import POPULATION_NAMES
+from jaxortho._pipeline.batch import INTERRUPTED, Batch
+from jaxortho._pipeline.fits import Fits, starts_of
+from jaxortho._pipeline.one_fit import fit_one
+from jaxortho._pipeline.posing import Job, pose
+from jaxortho._planning.request import Request
+from jaxortho._results.fit import Fit
+from jaxortho._rules.nuts import NUTS
+from jaxortho._rules.rule import Rule
+from jaxortho._runtime.arrays import Array, to_host
+from jaxortho._runtime.engine import Engine, numerics, usual_promotion
+from jaxortho._runtime.exceptions import FitWarning, require, require_choice, require_count
+from jaxortho._runtime.progress import progress_bar
+from jaxortho._runtime.status import Code
+from jaxortho._thresholds import MAX_KEPT_NUMBERS
+
+
+def _request(data: Dataset, model: Any, rule: Any) -> Request:
+    families = "Linear(), Curve(...), Implicit(...) or Custom(...)"
+    require(isinstance(model, Model), f"model must be {families}, not {model!r}.")
+    require(isinstance(rule, Rule), f"rule must be a rule such as NUTS() or ODR(), not {rule!r}.")
+    request = Request(data, model.in_units_of(data.layout), rule.needs)
+    request.model.refuse_unusable(request)
+    return request
 
 
 def _single_job(x: Any, y: Any, model: Model, rule: Rule, seed: int, device: Any, options: dict[str, Any]) -> Job:
     require_count("seed", seed, 0)
     data = as_dataset(x, y, options)
-    request = Request(data, in_the_data_units(model, data.layout), rule)
-    refuse_unusable_options(request)
-    kept = getattr(rule, "chains", 1) * getattr(rule, "draws", 0) * (request.data.layout.p + 8)
+    request = _request(data, model, rule)
+    kept = math.prod(rule.draw_shape) * (request.data.layout.p + 8)
     require(kept <= MAX_KEPT_NUMBERS, f"These draws would be {kept:.1e} numbers; the limit is {MAX_KEPT_NUMBERS:.0e}.")
-    return Job(request._replace(starts=starts_of(model)), Engine.on(device), int(seed), np.zeros(1, int))
+    return Job(request._replace(starts=starts_of(model)), rule, Engine.on(device), int(seed), np.zeros(1, int))
 
 
 def fit(
@@ -104,8 +120,7 @@ def fit_many(
     require_choice("keep_draws", keep_draws, (False, True))
     with numerics():
         members = members_of(xs, ys, by, data_options)
-        model = in_the_data_units(model, members.layout)
-        refuse_unusable_options(Request(members.example, model, rule))
+        model = _request(members.example, model, rule).model
         batch = Batch(members, model, rule, Engine.on(device), int(seed), keep_draws)
         try:
             with progress_bar(progress, len(members)):
@@ -115,7 +130,7 @@ def fit_many(
                 raise
     fits = batch.result()
     if not fits.ok.all():
-        first, stopped = int(np.argmin(fits.ok)), INTERRUPTED in batch.trouble
+        first, stopped = int(np.argmin(fits.ok)), Code.INTERRUPTED in batch.status.code
         cause = INTERRUPTED if stopped else f"The first, {fits.keys[first]}: {fits.status[first]}"
         warnings.warn(f"{(~fits.ok).sum():,} of {len(fits):,} fits are not ok. {cause}", FitWarning, stacklevel=2)
     return fits
@@ -134,27 +149,25 @@ def log_density(x: Any, y: Any = None, *, model: Model = Linear(), **data_option
     """The exact log posterior over an unconstrained position vector, in the caller's precision."""
     with numerics():
         ((_, problem, *_),) = pose(_single_job(x, y, model, NUTS(), 0, None, data_options))
-        require(not problem.hopeless[0], problem.trouble[0])
-        inexact = problem.quadrature_error is not None and problem.trouble[0]
-        require(not inexact, problem.trouble[0])
-        require(not problem.exact[0], "The points lie exactly on the surface, so the posterior has no density.")
+        require(not problem.no_answer[0] and problem.status.code[0] != Code.INEXACT, problem.status.message[0])
+        require(not problem.perfect_fit[0], "The points lie exactly on the surface, so the posterior has no density.")
         start = find_mode(problem, 1e-3).position[0]
-        constants, rows = jax.tree.map(lambda array: array[0], to_host((problem.constants, problem.table.whole())))
-    density = problem.density
-    if not isinstance(model, Linear):
+        constants, rows = jax.tree.map(lambda array: array[0], to_host((problem.constants, problem.source.whole())))
+    posterior = problem.posterior
+    if function := posterior.likelihood.user_function:
         # The user's own function, which unlike its trace suits either precision.
-        function = replace(density.form.function, call=lambda *row: jax.numpy.asarray(model.function(*row)))  # type: ignore[attr-defined]
-        density = replace(density, form=replace(density.form, function=function))  # type: ignore[call-arg]
+        function = replace(function, call=lambda *row: jax.numpy.asarray(model.function(*row)))  # type: ignore[attr-defined]
+        posterior = replace(posterior, likelihood=replace(posterior.likelihood, function=function))  # type: ignore[call-arg]
 
     def fn(position: Array, data: tuple[Constants, Rows]) -> Array:
         with usual_promotion():
-            return density.log_density(jax.numpy.asarray(position), *jax.tree.map(_fresh, data))
+            return posterior.log_density(jax.numpy.asarray(position), *jax.tree.map(_fresh, data))
 
     def constrain(position: Array) -> dict[str, Array]:
         with usual_promotion():
-            values = density.values(jax.numpy.asarray(position), jax.tree.map(_fresh, constants))
-        internal = set(density.form.hidden) - set(POPULATION_NAMES)
-        return {name: values[name] for name, _ in density.shapes if name not in internal}
+            values = posterior.values(jax.numpy.asarray(position), jax.tree.map(_fresh, constants))
+        internal = set(posterior.likelihood.hidden) - set(POPULATION_NAMES)
+        return {name: values[name] for name, _ in posterior.shapes if name not in internal}
 
     return LogDensity(fn, (constants, rows), start, constrain)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxortho._models import Linear
-from jaxortho._priors import Exponential, Normal
+from jaxortho._families.linear import Linear
+from jaxortho._parameters.priors import Exponential, Normal
 
 SLOPES = (2.0, -5.0, 1.0)
 

@@ -7,16 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxortho import _checks
-from jaxortho._arrays import Array
-from jaxortho._batch import Fits
-from jaxortho._dataset import Dataset
-from jaxortho._engine import numerics
-from jaxortho._errors import require
-from jaxortho._fit import Fit
-from jaxortho._posterior import Selection, central, parameter_draws, surface_at, surface_of
-from jaxortho._predict import predict
-from jaxortho._rows import Rows, covariance_matrices
+from jaxortho._data.dataset import Dataset
+from jaxortho._data.rows import Rows, covariance_matrices
+from jaxortho._pipeline.fits import Fits
+from jaxortho._results import checks as _checks
+from jaxortho._results import prior_predictive as _priors
+from jaxortho._results.draws import central, parameter_draws, surface_at, surface_of
+from jaxortho._results.fit import Fit
+from jaxortho._results.predict_y import predict
+from jaxortho._results.selection import Selection
+from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.engine import numerics
+from jaxortho._runtime.exceptions import require
+from jaxortho._thresholds import NOT_NORMAL_DISTANCES
 
 __all__ = ["Drawn", "batch", "distances", "fit", "normality", "pairs", "prior_predictive", "residuals"]
 
@@ -161,7 +164,7 @@ def _surface(ax: Any, result: Fit, z: Array, along: Array, level: float, respons
 
     caveat = ", were the scatter even" if found.notes else ""
     shade, artists = {"color": _FIT, "linewidth": 0, "zorder": 2}, {}
-    if p > 1 and surface_of(result, "plot.fit").form.noisy:
+    if p > 1 and surface_of(result, "plot.fit").likelihood.noisy:
         # Seen edge-on, all the noise in x runs across the page, and the cloud looks flatter than the surface.
         guess = own(predict(result, x, draws=100).estimate)
         (artists["guess"],) = ax.plot(grid, guess, "--", color=_ALERT, label="best guess at a measured x", zorder=5)
@@ -256,7 +259,7 @@ def normality(result: Fit, ax: Any = None, *, data: Dataset | None = None, rows:
     found, ax = _checks.normality(result, data=data, rows=rows, draws=draws), _axes(ax)
     p_values = np.maximum(found.p_values, 1e-30)
     bars = ax.hist(p_values, np.geomspace(min(p_values.min() / 2, 1e-3), 1, 40), color=_FAINT)[2]
-    threshold = ax.axvline(0.01, color=_ALERT, label="threshold for the median")
+    threshold = ax.axvline(NOT_NORMAL_DISTANCES, color=_ALERT, label="threshold for the median")
     ax.set_xscale("log")
     _label(ax, "p-value of the normality test", "draws")
     ax.legend(fontsize="small")
@@ -267,7 +270,7 @@ def prior_predictive(
     result: Fit, ax: Any = None, *, data: Dataset | None = None, rows: Any = None, draws: int = 100, seed: int = 0
 ) -> Drawn:
     """The distribution of (the first) y under each draw from the priors, against the observed one."""
-    found, ax = _checks.prior_predictive(result, data=data, rows=rows, draws=draws, seed=seed), _axes(ax)
+    found, ax = _priors.prior_predictive(result, data=data, rows=rows, draws=draws, seed=seed), _axes(ax)
     shares, count = np.linspace(0, 1, 201), len(found.observed)
     implied = np.nanquantile(found.y.reshape(draws, count, -1)[..., 0], shares, axis=1)
     observed = np.nanquantile(found.observed.reshape(count, -1)[:, 0], shares)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxortho as jo
-from jaxortho._storage import FORMAT_VERSION
+from jaxortho._storage.names import FORMAT_VERSION
 from tests.support import ROOT, simulate
 
 

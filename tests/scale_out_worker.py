@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import jaxortho as jo
-from jaxortho import _batch, _engine
+from jaxortho._pipeline import batch as _batch
+from jaxortho._runtime import engine as _engine
 from tests.support import flat_draws, simulate
 
 ROWS, ODR = simulate("uneven", 40_000), jo.ODR()

@@ -12,7 +12,7 @@ import pytest
 
 import jaxortho as jo
 from benchmarks import designs
-from jaxortho._diagnostics import convergence
+from jaxortho._inference.diagnostics import convergence
 
 ROOT = Path(__file__).parents[1]
 SHARES = np.array([0.05, 0.25, 0.5, 0.75, 0.95])

@@ -7,13 +7,13 @@ from numpy.testing import assert_allclose
 import jaxortho as jo
 from benchmarks.designs import fit_many
 from benchmarks.gpu import on_device
-from jaxortho._engine import Engine
+from jaxortho._runtime.engine import Engine
 from tests.support import simulate
 
 
 def as_if_on_a_gpu(monkeypatch):
     on = Engine.on
-    monkeypatch.setattr("jaxortho._columns._on_accelerator", lambda _: True)
+    monkeypatch.setattr("jaxortho._data.columns._on_accelerator", lambda _: True)
     monkeypatch.setattr(Engine, "accelerated", True)
     monkeypatch.setattr(Engine, "block_rows", 2**15)
     monkeypatch.setattr(Engine, "on", lambda _: Engine(on(None).devices, vectorise=True))

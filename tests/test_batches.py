@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import jaxortho as jo
 from benchmarks.designs import fit_many
-from jaxortho._batch import Batch
+from jaxortho._pipeline.batch import Batch
 from tests.support import LIMIT, errors_between, flat_draws, simulate
 
 DATA, ODR = simulate("uneven", 8, 30), jo.ODR()
@@ -73,7 +73,7 @@ def test_interrupt_keeps_finished_members(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Batch, "chunk_size", lambda *_: 1)
-    monkeypatch.setattr("jaxortho._batch.tick", interrupt)
+    monkeypatch.setattr("jaxortho._pipeline.batch.tick", interrupt)
     with pytest.warns(jo.FitWarning, match="interrupted"):
         fits = jo.fit_many(XS, YS, rule=ODR)
     assert fits.ok.tolist() == [True] + [False] * 7

@@ -9,8 +9,8 @@ from numpyro.infer import MCMC, NUTS
 from scipy.stats import norm
 
 import jaxortho as jo
-from jaxortho._diagnostics import convergence
 from jaxortho._examples import plain_model
+from jaxortho._inference.diagnostics import convergence
 from tests.support import LIMIT, SHARES, errors_between, errors_from, flat_draws, importance_quantiles, simulate
 
 X, Y = jo.standard_example()

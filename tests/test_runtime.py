@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import jaxortho as jo
-from jaxortho import _engine, _progress
-from jaxortho._quadrature import Quadrature
+from jaxortho._model.quadrature import Quadrature
+from jaxortho._runtime import engine as _engine
+from jaxortho._runtime import progress as _progress
 from tests.support import compilations, failed_fit, output_of, simulate, start_python
 
 X, Y = jo.standard_example()
@@ -70,8 +71,8 @@ def test_progress_shows_only_when_watched_and_slow(capsys, monkeypatch):
 
 def test_ctrl_c_stops_a_long_fit():
     script = (
-        "import jaxortho as jo; from jaxortho import _nuts; from tests.support import simulate\n"
-        "_nuts.stage = lambda *_: print(flush=True)\n"
+        "import jaxortho as jo; from jaxortho._rules import nuts_chains; from tests.support import simulate\n"
+        "nuts_chains.stage = lambda *_: print(flush=True)\n"
         "jo.fit(**simulate('uneven', 30_000), rule=jo.NUTS(draws=10**6, exact=True))"
     )
     process = start_python("-c", script)
@@ -116,8 +117,8 @@ def test_a_curves_log_density_under_strict_promotion():
 
 
 def test_log_density_refuses_an_integral_that_failed(monkeypatch):
-    monkeypatch.setattr("jaxortho._quadrature_plan.TOLERANCE", -1.0)
-    monkeypatch.setattr("jaxortho._quadrature_plan.ladder", lambda *_: [(Quadrature(1, 5), Quadrature(0, 96))])
+    monkeypatch.setattr("jaxortho._planning.quadrature_plan.QUADRATURE_TOLERANCE", -1.0)
+    monkeypatch.setattr("jaxortho._planning.quadrature_plan.ladder", lambda *_: [(Quadrature(1, 5), Quadrature(0, 96))])
     with pytest.raises(jo.DataError, match="integral over true x"):
         jo.log_density(**simulate("curve", 30))
 

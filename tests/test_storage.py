@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxortho as jo
-from jaxortho._storage import _RECORDS
+from jaxortho._parameters.priors import FAMILIES
+from jaxortho._storage.names import MODELS, RULES
 from tests import saved_fits
 from tests.support import ROOT, simulate
 
@@ -128,6 +129,8 @@ def test_saved_files_open_whole(path, tmp_path):
     assert repr(again(loaded, tmp_path, function, rows=not path.stem.endswith("no-rows"))) == repr(loaded)
 
 
-def test_the_saved_files_hold_every_record_type():
-    manifests = "".join(np.load(path)["manifest"].tobytes().decode() for path in SAVED)
-    assert [name for name in _RECORDS if f'"record": "{name}"' not in manifests] == []
+@pytest.mark.parametrize("folder", sorted({path.parent.name for path in SAVED}))
+def test_the_saved_files_hold_every_model_rule_and_prior(folder):
+    manifests = "".join(np.load(path)["manifest"].tobytes().decode() for path in SAVED if path.parent.name == folder)
+    assert [name for name in (*MODELS, *RULES, *FAMILIES) if f'"{name}"' not in manifests] == []
+    assert folder == "format-1" or not any(f'"{name}"' in manifests for name in ("record", "Fitted", "LineSurface"))

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import jaxortho as jo
-from jaxortho import _subsample
+from jaxortho._inference import stand_ins
 from tests.support import LIMIT, errors_between, flat_draws, simulate
 
 ROWS, MODEL = 4096, jo.Linear(population="gaussian")
 ROUNDS = {
-    "default": _subsample._rounds,
-    "cubic": lambda *_: [_subsample._Round([64, 256, 1024], 3, 384)],
-    "quadratic": lambda *_: [_subsample._Round([256, 1024])],
+    "default": stand_ins._rounds,
+    "cubic": lambda *_: [stand_ins._Round([64, 256, 1024], 3, 384)],
+    "quadratic": lambda *_: [stand_ins._Round([256, 1024])],
 }
 
 
@@ -40,7 +40,7 @@ KINDS, TOO_HARD = ("sorted", "heavy tails", "no scatter", "few rows matter"), ("
 @pytest.mark.parametrize(("kind", "patch"), [case for case in product(KINDS, ROUNDS) if case != TOO_HARD])
 def test_matches_all_rows(kind, patch, monkeypatch):
     exact = on_all_rows(kind)
-    monkeypatch.setattr(_subsample, "_rounds", ROUNDS[patch])
+    monkeypatch.setattr(stand_ins, "_rounds", ROUNDS[patch])
     quick = jo.fit(stressed(kind), model=MODEL)
     assert exact.diagnostics["subsample_error"] == 0 < quick.diagnostics["subsample_error"] < 0.02
     assert errors_between(flat_draws(quick), flat_draws(exact)) < LIMIT
@@ -48,7 +48,7 @@ def test_matches_all_rows(kind, patch, monkeypatch):
 
 def test_all_rows_are_sampled_where_no_stand_in_passes(monkeypatch):
     kind, patch = TOO_HARD
-    monkeypatch.setattr(_subsample, "_rounds", ROUNDS[patch])
+    monkeypatch.setattr(stand_ins, "_rounds", ROUNDS[patch])
     assert jo.fit(stressed(kind), model=MODEL).diagnostics["subsample_error"] == 0
 
 
@@ -72,11 +72,11 @@ def test_a_polynomial_alone_matches_all_rows_of_a_curve():
 
 
 def test_a_wrong_patch_is_caught(monkeypatch):
-    fitted_polynomial = _subsample.fitted_polynomial
+    fitted_polynomial = stand_ins.fitted_polynomial
 
     def wrong(*arguments):
         patch, expected = fitted_polynomial(*arguments)
         return patch._replace(coefficients=0.9 * patch.coefficients), expected
 
-    monkeypatch.setattr(_subsample, "fitted_polynomial", wrong)
+    monkeypatch.setattr(stand_ins, "fitted_polynomial", wrong)
     assert jo.fit(stressed("sorted"), model=MODEL).diagnostics["subsample_error"] == 0

@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 
 import jaxortho as jo
-from jaxortho import _engine
+from jaxortho._runtime import engine as _engine
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxortho.FitWarning")
 

@@ -2,5 +2,5 @@
 
     coordinates -> examine -> deciding rows and findings -> cures (the corrected equations) -> adjustment -> apply
 
-`stage` joins these steps. docs/calibration.md explains them to users, and `thresholds` has every number that they use.
+`stage` joins these steps. docs/calibration.md explains them to users, and `_thresholds` has every number that they use.
 """

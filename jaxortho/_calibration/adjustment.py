@@ -10,16 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxortho._arrays import Array, matrix_function, matvec, outer
-from jaxortho._calibration import sandwich
 from jaxortho._calibration.case import Case
-from jaxortho._calibration.coordinates import Coordinates, Prior
+from jaxortho._calibration.coordinates import Coordinates, LocalPrior
 from jaxortho._calibration.corrected import Corrected
 from jaxortho._calibration.examine import scores_of_any_likelihood
 from jaxortho._calibration.findings import Signs
-from jaxortho._calibration.source import Source
-from jaxortho._calibration.thresholds import LEAST_FLOOR
-from jaxortho._rules import Sampling
+from jaxortho._calibration.runner import KernelRunner
+from jaxortho._calibration.sandwich import covariances, few_rows_factor
+from jaxortho._runtime.arrays import Array, matrix_function, matvec, outer
+from jaxortho._thresholds import LEAST_FLOOR
 
 
 class Adjustment(NamedTuple):
@@ -57,8 +56,10 @@ def for_surface(case: Case, signs: Signs, corrected: Corrected | None) -> Adjust
     sums, size = case.examined.sums, case.at.root.shape[-1]
     spare = np.fmax(1 - size / sums.information, 0.1)  # the jackknife errs wide by its inverse
     # The pulls of limits and outliers are only near the model's own, so their pattern counts and not their size.
-    level = np.where(case.form.outliers | case.posed.survey.has_limits, sums.information / sums.squares, 1.0)
-    cov, unseen = sandwich.covariances(sums, case.prior.precision, spare * level)
+    level = np.where(
+        case.surface.noise.has_outliers | case.posed.overview.has_limits, sums.information / sums.squares, 1.0
+    )
+    cov, unseen = covariances(sums, case.prior.precision, spare * level)
     evidence = _evidence(cov + unseen, case.sound)
     if corrected:
         step, cov, solved = corrected.step, corrected.cov * spare[:, None, None] + unseen, corrected.solved
@@ -66,17 +67,17 @@ def for_surface(case: Case, signs: Signs, corrected: Corrected | None) -> Adjust
             # The estimate is least squares by definition, so its errors must reach to where the truth may be.
             step, cov = 0 * step, cov + outer(step, step)
         evidence.centre[solved], evidence.cov[solved], evidence.alone[solved] = step[solved], cov[solved], True
-    if case.least_squares and case.form.curved:
+    if case.least_squares and case.surface.curved:
         bias = curvature_bias(case)[case.sound]
         evidence.cov[case.sound] += outer(bias, bias)
     trust = _Trust()
-    if isinstance(case.request.rule, Sampling):
+    if case.terms.needs.unbounded:
         # A posterior is Student's t, and so wider than its curvature says by about this.
         trust = trust._replace(allowed=np.nan_to_num(1 / spare - 1 + 4.5 / sums.information))
     if signs.uneven.found.any():
         trust = trust._replace(floor=np.where(signs.uneven.found, _least_floor(case, evidence.cov), 1.0))
     if signs.bend.suspected.any():
-        trust = trust._replace(caution=np.where(signs.bend.suspected, sandwich.few_rows_factor(sums), 1.0))
+        trust = trust._replace(caution=np.where(signs.bend.suspected, few_rows_factor(sums), 1.0))
     return Adjustment(*_with_prior(evidence, trust, case.prior), *_for_sigma(case, corrected))
 
 
@@ -87,9 +88,9 @@ def curvature_bias(case: Case) -> Array:
     return np.where(case.posed.problem.at_bound(case.at.position)[:, None], 0.0, bias)
 
 
-def for_any_likelihood(source: Source, at: Coordinates, prior: Prior, sound: Array) -> Adjustment:
+def for_any_likelihood(runner: KernelRunner, at: Coordinates, prior: LocalPrior, sound: Array) -> Adjustment:
     """Without a surface there are no residuals to read. The plain sandwich is all, at the rows' mean leverage."""
-    observed, spare = source.total(scores_of_any_likelihood, at.point), 1 - at.root.shape[-1] / source.rows
+    observed, spare = runner.total(scores_of_any_likelihood, at.point), 1 - at.root.shape[-1] / runner.rows
     evidence = _evidence(observed / np.maximum(spare, 0.1)[:, None, None] + prior.precision, sound)
     return Adjustment(*_with_prior(evidence, _Trust(), prior), np.zeros((len(sound), 1)), np.ones((len(sound), 1)))
 
@@ -107,7 +108,7 @@ def _least_floor(case: Case, cov: Array) -> Array:
     """
     # A line's intercept depends on the origin of x, and its height does not.
     kept = [
-        [case.form.curved or name != "intercept"] * math.prod(shape) for name, shape in case.source.structure.shapes
+        [case.surface.curved or name != "intercept"] * math.prod(shape) for name, shape in case.runner.structure.shapes
     ]
     directions = case.at.point.directions[..., np.concatenate(kept).astype(bool)]
 
@@ -119,7 +120,7 @@ def _least_floor(case: Case, cov: Array) -> Array:
     return np.clip(np.nan_to_num(lack / room).max(1), LEAST_FLOOR, 1.0)
 
 
-def _with_prior(evidence: _Evidence, trust: _Trust, prior: Prior) -> tuple[Array, Array]:
+def _with_prior(evidence: _Evidence, trust: _Trust, prior: LocalPrior) -> tuple[Array, Array]:
     """The move and the stretch."""
     if not prior.precision.any() and not prior.slope.any():
         return evidence.centre, matrix_function(evidence.cov, lambda sizes: np.sqrt(trust(sizes)))

@@ -2,26 +2,26 @@
 
 import numpy as np
 
-from jaxortho._arrays import Array, matvec, namespace, outer
 from jaxortho._calibration.adjustment import Adjustment
-from jaxortho._calibration.coordinates import Coordinates, sigma_place
-from jaxortho._engine import Engine
-from jaxortho._form import Density
-from jaxortho._point import describe
-from jaxortho._problem import Outcome, Problem
-from jaxortho._target import values_at
+from jaxortho._calibration.coordinates import Coordinates
+from jaxortho._inference.outcome import Outcome, describe
+from jaxortho._inference.problem import Problem
+from jaxortho._inference.target import values_at
+from jaxortho._model.posterior import Posterior
+from jaxortho._runtime.arrays import Array, matvec, namespace, outer
+from jaxortho._runtime.engine import Engine
 
 
 def adjusted(problem: Problem, engine: Engine, outcome: Outcome, at: Coordinates, change: Adjustment) -> Outcome:
-    density, anchor, surface = problem.density, outcome.anchor, problem.density.of_surface
+    posterior, anchor, surface = problem.posterior, outcome.anchor, problem.posterior.of_surface
     assert anchor is not None
     move, root = matvec(at.root, change.move), anchor.root.copy()
     root[:, surface] = _stretching(at, surface, change.stretch) @ root[:, surface]
     if outcome.sampled is None:
         return _adjusted_optimum(problem, outcome, at, change, move, root)
     target, z = outcome.sampled
-    values = values_at(engine, density, target._replace(centre=target.centre + move, root=root), z)
-    sigma, xp = sigma_place(density), namespace(values)
+    values = values_at(engine, posterior, target._replace(centre=target.centre + move, root=root), z)
+    sigma, xp = posterior.scatter_place, namespace(values)
     if (change.sigma_widening != 1).any() or change.sigma_move.any():
         centre, own_move, widening = (own[:, None, None] for own in (np.square(at.sigma), *change[2:]))
         squares = centre + own_move + widening * (xp.square(values[..., sigma]) - centre)
@@ -43,12 +43,12 @@ def _stretching(at: Coordinates, surface: Array, stretch: Array) -> Array:
 def _adjusted_optimum(
     problem: Problem, outcome: Outcome, at: Coordinates, change: Adjustment, move: Array, root: Array
 ) -> Outcome:
-    density, values, sigma = problem.density, outcome.values.copy(), sigma_place(problem.density)
+    posterior, values, sigma = problem.posterior, outcome.values.copy(), problem.posterior.scatter_place
     assert outcome.anchor is not None
     jacobian = outcome.anchor.jacobian
     if move.any():
         moved, jacobian = describe(
-            problem, _within(at.position + move, root, *density.space.box(problem.constants.table))
+            problem, _within(at.position + move, root, *posterior.parameter_map.box(problem.constants.parameter_table))
         )
         values = np.where(at.point.directions.any(1) & np.isfinite(values), moved, values)
     error = at.sigma_error * change.sigma_widening
@@ -76,13 +76,15 @@ def _within(position: Array, root: Array, low: Array, high: Array) -> Array:
 
 
 def _sigma_range(problem: Problem) -> tuple[Array, Array]:
-    low, high = problem.density.space.range_of("sigma", problem.constants.table)
+    parameter_map = problem.posterior.parameter_map
+    assert parameter_map.scatter
+    low, high = parameter_map.range_of(parameter_map.scatter, problem.constants.parameter_table)
     return np.maximum(low, 0.0), high
 
 
-def in_standard_errors(density: Density, at: Coordinates, change: Adjustment) -> tuple[Array, Array]:
+def in_standard_errors(posterior: Posterior, at: Coordinates, change: Adjustment) -> tuple[Array, Array]:
     """Each value's shift and widening, to first order."""
-    directions, sigma = at.point.directions.mT, sigma_place(density)
+    directions, sigma = at.point.directions.mT, posterior.scatter_place
     before = np.square(directions).sum(-1)
     shift = matvec(directions, change.move) / np.sqrt(before)
     widening = np.sqrt(np.square(directions @ change.stretch).sum(-1) / before)

@@ -5,63 +5,71 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxortho._arrays import Array
-from jaxortho._calibration.coordinates import Coordinates, Prior, sigma_place
+from jaxortho._calibration.coordinates import Coordinates, LocalPrior
 from jaxortho._calibration.examine import Examined
-from jaxortho._calibration.source import Source
-from jaxortho._form import Form
-from jaxortho._problem import Posed, Request, calibrates
-from jaxortho._rules import LeastSquares
+from jaxortho._calibration.runner import KernelRunner
+from jaxortho._data.dataset import Dataset
+from jaxortho._inference.problem import Posed
+from jaxortho._model.likelihood import Surface
+from jaxortho._parameters.needs import Needs
+from jaxortho._runtime.arrays import Array
+
+
+class Terms(NamedTuple):
+    """All that calibration knows of the model and the rule."""
+
+    data: Dataset
+    wanted: bool  # the numbers are to change. Findings are made either way
+    needs: Needs
+    has_priors: bool  # or bounds, from the user
+    chose_scatter: bool  # the user did
 
 
 class Case(NamedTuple):
-    request: Request
+    terms: Terms
     posed: Posed
-    source: Source
+    runner: KernelRunner
     at: Coordinates
-    prior: Prior
+    prior: LocalPrior
     examined: Examined
     sound: Array  # the data sets that have an answer to calibrate
 
     @property
-    def form(self) -> Form:
-        return self.source.structure.form
-
-    @property
-    def wanted(self) -> bool:
-        """Whether the numbers are to change."""
-        return calibrates(self.request)
+    def surface(self) -> Surface:
+        return self.runner.structure.surface
 
     @property
     def least_squares(self) -> bool:
-        return isinstance(self.request.rule, LeastSquares)
+        return self.terms.needs.distances
 
     @property
     def excess(self) -> Array:
         """The residuals' mean square in units of the stated noise. It is 1 where the user has allowed for more."""
         misfit = self.examined.patterns.misfit
-        if self.form.outliers:
+        if self.surface.noise.has_outliers:
             return np.ones_like(misfit)
-        if self.form.scatter == "errors" and self.request.model.scatter == "auto":
+        if self.surface.noise.scatter == "errors" and not self.terms.chose_scatter:
             return misfit * np.square(self.at.sigma[:, 0])
-        return np.ones_like(misfit) if self.source.structure.free_sigma else misfit
+        return np.ones_like(misfit) if self.runner.structure.free_sigma else misfit
 
     @property
     def reported(self) -> Array:
         """(data sets, parameters, k): the change in each estimated parameter along each coordinate."""
-        return self.at.point.directions[..., self.posed.problem.density.estimated].mT
+        return self.at.point.directions[..., self.posed.problem.posterior.estimated].mT
 
     @property
     def rescales_bars(self) -> bool:
-        return self.form.scatter == "errors" and bool(self.form.q)
+        return self.surface.noise.scatter == "errors" and bool(self.surface.q)
 
-    def with_intrinsic_scatter(self) -> tuple[Source, Coordinates]:
+    def with_intrinsic_scatter(self) -> tuple[KernelRunner, Coordinates]:
         """The same surface, with the bars as given. The variance that they leave unexplained is scatter in y."""
-        source, at, sigma = self.source, self.at, self.at.sigma[:, 0]
-        frame, sample, flat = at.point.frame, source.sample, at.point.flat.copy()
+        runner, at, sigma = self.runner, self.at, self.at.sigma[:, 0]
+        frame, sample, flat = at.point.frame, runner.sample, at.point.flat.copy()
         bar = np.sqrt(np.average(sample.var[:, -1] + 0 * sample.weight, 1, sample.weight)) + 1e-3 * frame.spread[:, -1]
         scatter = (bar * np.sqrt(np.maximum(sigma * sigma - 1, 0.0)))[:, None]
-        flat[:, sigma_place(self.posed.problem.density)] = scatter
-        structure = source.structure._replace(form=replace(self.form, scatter="vertical"), free_sigma=True)
+        flat[:, self.posed.problem.posterior.scatter_place] = scatter
+        structure = runner.structure._replace(
+            likelihood=replace(self.surface, noise=replace(self.surface.noise, scatter="vertical")), free_sigma=True
+        )
         at = at._replace(point=at.point._replace(flat=flat), sigma=scatter, sigma_error=bar[:, None])
-        return replace(source, structure=structure), at
+        return replace(runner, structure=structure), at

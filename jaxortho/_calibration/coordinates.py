@@ -8,11 +8,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxortho._arrays import Array, lower_root, matrix_function, matvec, take
 from jaxortho._calibration.residuals import Point
-from jaxortho._form import Constants, Density, places
-from jaxortho._point import describe
-from jaxortho._problem import Anchor, Problem
+from jaxortho._inference.outcome import Anchor, describe
+from jaxortho._inference.problem import Problem
+from jaxortho._model.constants import Constants
+from jaxortho._model.posterior import Posterior
+from jaxortho._parameters.parameter_map import Role
+from jaxortho._runtime.arrays import Array, lower_root, matrix_function, matvec, take
 
 
 class Coordinates(NamedTuple):
@@ -41,20 +43,15 @@ class Coordinates(NamedTuple):
 
 
 def coordinates_of(problem: Problem, anchor: Anchor) -> Coordinates:
-    density = problem.density
-    root = np.zeros((*anchor.position.shape, density.of_surface.sum()))
-    root[:, density.of_surface] = lower_root(np.nan_to_num(anchor.root[:, density.of_surface]))
+    posterior = problem.posterior
+    root = np.zeros((*anchor.position.shape, posterior.of_surface.sum()))
+    root[:, posterior.of_surface] = lower_root(np.nan_to_num(anchor.root[:, posterior.of_surface]))
     point = Point(anchor.values, (anchor.jacobian @ root).mT, problem.constants.frame)
-    sigma = sigma_place(density)
+    sigma = posterior.scatter_place
     return Coordinates(anchor.position, root, point, anchor.values[:, sigma], anchor.errors[:, sigma])
 
 
-def sigma_place(density: Density) -> slice:
-    """Among the values. Under a Custom model, that name is the user's own."""
-    return places(density.shapes)["sigma"] if density.form.has_surface else slice(0)
-
-
-class Prior(NamedTuple):
+class LocalPrior(NamedTuple):
     """The log prior near the fit."""
 
     slope: Array  # (k,)
@@ -63,34 +60,37 @@ class Prior(NamedTuple):
     pressed: Array  # a sampled parameter of the surface is near its bound
 
 
-def _expand_prior(density: Density, position: Array, constants: Constants) -> tuple[Array, Array]:
+def _expand_prior(posterior: Posterior, position: Array, constants: Constants) -> tuple[Array, Array]:
     """All of the log density that is not the likelihood, were that quadratic in the parameters themselves.
 
     That takes in a bound's transform. The likelihood's slope, which is minus the prior's, bends with it.
     """
 
     def log_jacobian(at: Array) -> Array:
-        return density.space.decode(at, constants.table)[1] + 0 * at[0]
+        return posterior.parameter_map.decode(at, constants.parameter_table)[1] + 0 * at[0]
 
     slope = jax.grad(
-        lambda at: log_jacobian(at) + density.space.log_prior(density.values(at, constants), constants.table)
+        lambda at: (
+            log_jacobian(at)
+            + posterior.parameter_map.log_prior(posterior.values(at, constants), constants.parameter_table)
+        )
     )
-    bend = jax.grad(log_jacobian)(position) * np.isin(density.space.kinds, ("above", "below", "between"))
+    bend = jax.grad(log_jacobian)(position) * np.isin(posterior.parameter_map.kinds, ("above", "below", "between"))
     return slope(position), jax.jacfwd(slope)(position) - jax.numpy.diag(slope(position) * bend)
 
 
-def prior_of(problem: Problem, anchor: Anchor, at: Coordinates, given: bool) -> Prior:
+def prior_of(problem: Problem, anchor: Anchor, at: Coordinates, given: bool) -> LocalPrior:
     """Unless the user has `given` some, or bounds, priors are too weak to count."""
     count, _, size = at.root.shape
     if not given:
-        return Prior(
+        return LocalPrior(
             np.zeros((count, size)), np.zeros((count, size, size)), np.zeros((count, 1)), np.zeros(count, bool)
         )
-    engine, density = problem.table.engine.for_work(count), problem.density
-    slope, hessian = map(np.nan_to_num, engine.map(_expand_prior, density, (at.position, problem.constants), 1))
+    engine, posterior = problem.source.engine.for_work(count), problem.posterior
+    slope, hessian = map(np.nan_to_num, engine.map(_expand_prior, posterior, (at.position, problem.constants), 1))
     precision = matrix_function(-at.root.mT @ hessian @ at.root, lambda sizes: np.clip(sizes, 0.0, 1 - 1e-6))
     shares = -hessian.diagonal(axis1=1, axis2=2) * np.square(anchor.root).sum(-1)
-    of_sigma = density.space.per_position(lambda slot, _: slot.name == "sigma")
-    bounded = np.isin(density.space.kinds, ("above", "below", "between")) & density.of_surface
+    of_sigma = posterior.parameter_map.entries_of(Role.SCATTER)
+    bounded = np.isin(posterior.parameter_map.kinds, ("above", "below", "between")) & posterior.of_surface
     sigma_share = np.clip((shares * of_sigma).max(1, keepdims=True), 0.0, 1.0)
-    return Prior(matvec(at.root.mT, slope), precision, sigma_share, (shares * bounded > 0.05).any(1))
+    return LocalPrior(matvec(at.root.mT, slope), precision, sigma_share, (shares * bounded > 0.05).any(1))

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from jaxortho._arrays import Array, diagonal, matvec, outer, put, take
 from jaxortho._calibration.coordinates import Coordinates
-from jaxortho._calibration.equations import FACTOR, SIGMA, TREND, Equations, Noise, equations_of, free_noise
+from jaxortho._calibration.equations import FACTOR, SIGMA, TREND, Equations, NoiseUnknowns, equations_of, free_noise
+from jaxortho._calibration.runner import KernelRunner
 from jaxortho._calibration.smooth_bars import smooth_bars
-from jaxortho._calibration.source import Source
-from jaxortho._calibration.thresholds import DISAGREEMENT, LAST_STEP, MOST_STEPS, STENCIL_ERROR
-from jaxortho._problem import Problem
+from jaxortho._inference.problem import Problem
+from jaxortho._runtime.arrays import Array, diagonal, matvec, outer, put, take
+from jaxortho._thresholds import DISAGREEMENT, LAST_STEP, MOST_STEPS, STENCIL_ERROR
 
 
 class Corrected(NamedTuple):
@@ -31,28 +31,28 @@ class Plan(NamedTuple):
     smoothed: Array  # take the second weighting. It is also taken where the two disagree
     level: Array  # make its bars the same for every row
     factor: Array  # where the search for the bars' factor starts
-    from_readings: Array  # as in `Noise`
+    from_readings: Array  # as in `NoiseUnknowns`
     straight: Array  # step in the parameters themselves, since the root may lie beyond a bound
 
 
-def solve(problem: Problem, source: Source, at: Coordinates, plan: Plan) -> Corrected:
-    structure, count, size = source.structure, problem.constants.count, at.root.shape[-1]
-    form = structure.form
-    bars = smooth_bars(at.point.frame.standardise(source.sample), form.noisy, plan.level)
-    free = free_noise(structure, source.sample.limit is not None)
+def _solve(problem: Problem, runner: KernelRunner, at: Coordinates, plan: Plan) -> Corrected:
+    structure, count, size = runner.structure, problem.constants.count, at.root.shape[-1]
+    surface = structure.surface
+    bars = smooth_bars(at.point.frame.standardise(runner.sample), surface.noisy, plan.level)
+    free = free_noise(structure, runner.sample.limit is not None)
     unit = np.square(at.sigma[:, 0]) + np.square(at.sigma_error[:, 0]) + 1e-300
     found = np.zeros((len(count), size + 3))
     noise = found[:, size:]  # a view
     noise[:, FACTOR], noise[:, SIGMA] = plan.factor if FACTOR in free else 1.0, np.square(at.sigma[:, 0]) / unit
-    linear = not form.curved and form.scatter != "orthogonal" and source.sample.limit is None
+    linear = not surface.curved and surface.noise.scatter != "orthogonal" and runner.sample.limit is None
     point, going, cov = at.point, np.arange(len(count)), np.zeros((*found.shape, found.shape[1]))
     smoothed, in_errors = plan.smoothed.copy(), np.zeros_like(found)
     for number in range(MOST_STEPS):
-        own_noise, own_bars = take((Noise(noise.copy(), unit, plan.from_readings), bars), going)
-        equations = source.take(going).total(equations_of, point, own_noise, own_bars, width=1 + 4 * len(form.noisy))
+        own_noise, own_bars = take((NoiseUnknowns(noise.copy(), unit, plan.from_readings), bars), going)
+        equations = runner.take(going).total(equations_of, point, own_noise, own_bars, width=1 + 4 * len(surface.noisy))
         steps, joint = _newton_steps(equations, own_noise.unknowns, free)
         # With limits the smoothed weighting has too much stencil error to judge the other by.
-        if number == 0 and source.sample.limit is None:
+        if number == 0 and runner.sample.limit is None:
             smoothed |= _disagree(steps[..., :size], joint[..., :size, :size])
         each, which = np.arange(len(going)), smoothed[going].astype(int)
         step, cov[going] = steps[each, which], joint[each, which, which]
@@ -76,10 +76,10 @@ def solve(problem: Problem, source: Source, at: Coordinates, plan: Plan) -> Corr
     return Corrected(found[:, :size], cov[:, :size, :size], *sigma, smoothed, solved)
 
 
-def solve_some(problem: Problem, source: Source, at: Coordinates, which: Array, plan: Plan) -> Corrected:
-    """`solve` for the data sets in the mask `which`. The others are not `solved`."""
+def corrected_root(problem: Problem, runner: KernelRunner, at: Coordinates, which: Array, plan: Plan) -> Corrected:
+    """For the data sets in the mask `which`. The others are not `solved`."""
     members = np.flatnonzero(which)
-    found = solve(problem.take(members), source.take(members), at.take(members), take(plan, members))
+    found = _solve(problem.take(members), runner.take(members), at.take(members), take(plan, members))
     return put(None, members, found, len(which))  # type: ignore[no-any-return]
 
 

@@ -10,28 +10,28 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from jaxortho._arrays import Array, matvec, put, take
 from jaxortho._calibration.case import Case
-from jaxortho._calibration.coordinates import Prior
+from jaxortho._calibration.coordinates import LocalPrior
 from jaxortho._calibration.examine import examine
 from jaxortho._calibration.sandwich import Sums
 from jaxortho._calibration.suspects import Suspects
-from jaxortho._calibration.thresholds import (
+from jaxortho._data.dataset import Dataset
+from jaxortho._data.reader import blocks
+from jaxortho._data.row_source import RowSource
+from jaxortho._parameters.shapes import element_names
+from jaxortho._runtime.arrays import Array, matvec, put, take
+from jaxortho._runtime.exceptions import name_rows
+from jaxortho._runtime.status import Status
+from jaxortho._thresholds import (
     DECIDING_DISTANCE,
     DECIDING_MOVE,
     DECIDING_SCATTER,
     DECIDING_SCATTER_MOVE,
+    DOMINANT_INFLUENCE,
     FAR_OUT,
     FAR_OUT_DISTANCE,
+    INFLATED_BARS,
 )
-from jaxortho._dataset import Dataset
-from jaxortho._errors import name_rows, no_trouble
-from jaxortho._parameters import element_names
-from jaxortho._rows import blocks
-from jaxortho._table import Table
-
-_INFLATED = 2.0  # the factor on the bars
-_DOMINANT = 3.0  # an influence, as of a row with over half of the leverage
 
 
 class Deciding(NamedTuple):
@@ -47,30 +47,37 @@ def deciding_sentences(case: Case) -> Array:
         return text
     # A far row that turns the surface also inflates every bar. The nearest points then stray so far along x that
     # the others' own trend is lost. With the misfit put down to y alone, it shows.
-    masked = (text == "") & case.sound & (case.at.sigma[:, 0] > _INFLATED) & (suspects.influence[:, 0] > _DOMINANT)
+    masked = (
+        (text == "")
+        & case.sound
+        & (case.at.sigma[:, 0] > INFLATED_BARS)
+        & (suspects.influence[:, 0] > DOMINANT_INFLUENCE)
+    )
     if not masked.any():
         return text
-    source, at = case.with_intrinsic_scatter()
-    examined = examine(source, at.point, case.prior.precision)
-    return text + _sentences(case._replace(source=source, at=at, examined=examined, sound=masked))
+    runner, at = case.with_intrinsic_scatter()
+    examined = examine(runner, at.point, case.prior.precision)
+    return text + _sentences(case._replace(runner=runner, at=at, examined=examined, sound=masked))
 
 
 def _sentences(case: Case) -> Array:
-    (*_, suspects, sums), text = case.examined, no_trouble(len(case.sound))
+    (*_, suspects, sums), text = case.examined, np.full(len(case.sound), "", object)
     if suspects is None:
         return text
-    members, data = np.flatnonzero((sums.suspects > 0) & case.sound), case.request.data
+    members, data = np.flatnonzero((sums.suspects > 0) & case.sound), case.terms.data
     if len(members):
         members = members[_any_stands_out(*take((suspects, sums, case.prior), members))]
     if not len(members):
         return text
     own = take((suspects, sums, case.prior, case.reported), members)
-    found = put(None, members, deciding_rows(case.source.structure.free_sigma, *own), len(text))
-    remedy = "" if case.form.outliers else ", or fit with outliers=True" + " under NUTS" * case.least_squares
+    found = put(None, members, deciding_rows(case.runner.structure.free_sigma, *own), len(text))
+    remedy = (
+        "" if case.surface.noise.has_outliers else ", or fit with outliers=True" + " under NUTS" * case.least_squares
+    )
     for member in np.flatnonzero(found.chosen.any(1)):
         its_data = data if data.chunks else data.pick_members(case.posed.members[member : member + 1])
-        rows = name_the_rows(suspects.z[member][:, found.chosen[member]], its_data, case.source.table)
-        start, verb, them = ("Together", "decide", "them") if rows.startswith("rows") else ("Alone", "decides", "it")
+        rows, count = name_the_rows(suspects.z[member][:, found.chosen[member]], its_data, case.runner.source)
+        start, verb, them = ("Together", "decide", "them") if count > 1 else ("Alone", "decides", "it")
         text[member] = (
             f"{start}, {rows} {verb} {_parameter_names(case)[found.parameter[member]]}, moving it by about "
             f"{found.move[member]:,.0f} of the other rows' standard errors. Check {them} for a mistake{remedy}."
@@ -80,12 +87,12 @@ def _sentences(case: Case) -> Array:
 
 def _parameter_names(case: Case) -> list[str]:
     """Of those in `case.reported`, and then the scatter."""
-    density, layout = case.posed.problem.density, case.request.data.layout
-    names = [element for name, shape in density.shapes for element in element_names(name, shape)]
-    if not case.form.curved:
+    posterior, layout = case.posed.problem.posterior, case.terms.data.layout
+    names = [element for name, shape in posterior.shapes for element in element_names(name, shape)]
+    if not case.surface.curved:
         slopes = ["the slope"] if layout.p == 1 else [f"the slope of {name}" for name in layout.names[:-1]]
         names[: layout.p + 1] = [*slopes, "the intercept"]
-    return [*(names[index] for index in density.estimated), "the scatter"]
+    return [*(names[index] for index in posterior.estimated), "the scatter"]
 
 
 class _Others(NamedTuple):
@@ -102,11 +109,11 @@ def _without(total: Array, vectors: Array, weight: Array) -> Array:
     return total[:, None] - (vectors[:, None] * weight[:, :, None]) @ vectors.mT[:, None]
 
 
-def _firm(prior: Prior) -> Array:
+def _firm(prior: LocalPrior) -> Array:
     return prior.precision + 1e-9 * np.eye(prior.precision.shape[-1])
 
 
-def _leave_out(count: Array, suspects: Suspects, sums: Sums, prior: Prior) -> _Others:
+def _leave_out(count: Array, suspects: Suspects, sums: Sums, prior: LocalPrior) -> _Others:
     """`count` (data sets, sets, suspects) is how often each is left out."""
     information, pull = count * suspects.information[:, None], suspects.pull[:, None]
     bread = _without(sums.bread, suspects.design, information)
@@ -119,7 +126,7 @@ def _leave_out(count: Array, suspects: Suspects, sums: Sums, prior: Prior) -> _O
     return _Others(inverse, step, rows, before, np.maximum(after, 1e-12 * sums.squares[:, None]))
 
 
-def _any_stands_out(suspects: Suspects, sums: Sums, prior: Prior) -> Array:
+def _any_stands_out(suspects: Suspects, sums: Sums, prior: LocalPrior) -> Array:
     """A lenient test with all suspects left out at once, which spares most data sets the trial of every set."""
     others, design = _leave_out(suspects.count[:, None], suspects, sums, prior), suspects.design
     extrapolation = (others.inverse[:, 0] @ design * design).sum(1)
@@ -129,7 +136,7 @@ def _any_stands_out(suspects: Suspects, sums: Sums, prior: Prior) -> Array:
     return ~(near & (others.rows >= 10 * design.shape[1])).all(1)  # few others cannot vouch for the suspects
 
 
-def deciding_rows(has_sigma: bool, suspects: Suspects, sums: Sums, prior: Prior, reported: Array) -> Deciding:
+def deciding_rows(has_sigma: bool, suspects: Suspects, sums: Sums, prior: LocalPrior, reported: Array) -> Deciding:
     """Tries every set of the suspects, largest first. `reported` (data sets, parameters, k) maps a step to those."""
     design = suspects.design.mT
     chosen = np.array(sorted(product([True, False], repeat=design.shape[1]), key=sum, reverse=True)[:-1])
@@ -173,16 +180,17 @@ def deciding_rows(has_sigma: bool, suspects: Suspects, sums: Sums, prior: Prior,
     return Deciding(chosen[best] & decides.any(1)[:, None], move.argmax(-1), move.max(-1))
 
 
-def name_the_rows(points: Array, data: Dataset, table: Table) -> str:
-    """The rows of one data set that hold `points` (columns, suspects). Other hosts' rows count on from the first's."""
+def name_the_rows(points: Array, data: Dataset, source: RowSource) -> tuple[str, int]:
+    """The rows that hold `points` (columns, suspects), and how many. Other hosts' rows count on from the first's."""
     numbers, size = [np.zeros(0, int)], 0
-    for start, rows in blocks(data, table.engine.block_rows, no_trouble(1)):
+    for start, rows in blocks(data, source.engine.block_rows, Status.all_ok(1)):
         same = ((np.asarray(rows.z[0])[..., None] == points[:, None]) | np.isnan(points[:, None])).all(0).any(-1)
         numbers.append(start + np.flatnonzero(same & np.asarray(rows.weight[0] > 0)))
         size = start + rows.size
-    found, sizes = zip(*table.from_all_hosts((np.concatenate(numbers), size)))
-    named = name_rows(np.concatenate([own + start for own, start in zip(found, np.cumsum([0, *sizes]))]))
+    found, sizes = zip(*source.from_all_hosts((np.concatenate(numbers), size)))
+    everywhere = np.concatenate([own + start for own, start in zip(found, np.cumsum([0, *sizes]))])
+    named = name_rows(everywhere)
     if points.shape[1] > 1 or len(points) > 4:
-        return named
+        return named, len(everywhere)
     values = [f"{name} = {value:.6g}" for name, value in zip(data.layout.names, points[:, 0]) if not np.isnan(value)]
-    return f"{named} ({', '.join(values)})"
+    return f"{named} ({', '.join(values)})", len(everywhere)

@@ -18,13 +18,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxortho._arrays import Array, namespace
-from jaxortho._calibration.residuals import Moments, Point, Structure, censored_moments, covariance_along, inlier_chance
+from jaxortho._calibration.residuals import (
+    Point,
+    Structure,
+    TailMoments,
+    censored_moments,
+    covariance_along,
+    inlier_chance,
+)
 from jaxortho._calibration.smooth_bars import SmoothBars
-from jaxortho._calibration.thresholds import MOST_LEVERAGE
 from jaxortho._calibration.weighted import Projection, gram
-from jaxortho._linalg import Factor, error_matrix
-from jaxortho._rows import Rows, full
+from jaxortho._data.rows import Rows, full
+from jaxortho._model.row_matrices import Factor, error_matrix
+from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._thresholds import MOST_LEVERAGE
 
 # In standard deviations. Closer nodes leave less bias, but amplify a kink.
 _SPACING = 0.8
@@ -44,7 +51,7 @@ _DIFFERENCE = 1e-4  # the step for derivatives in the noise's unknowns
 FACTOR, SIGMA, TREND = range(3)
 
 
-class Noise(NamedTuple):
+class NoiseUnknowns(NamedTuple):
     unknowns: Array  # (3,)
     unit: Array
     from_readings: Array  # (c,): how far each column's bars follow its readings, from 0 to 1
@@ -61,55 +68,55 @@ class Equations(NamedTuple):
 
 def free_noise(structure: Structure, limits: bool) -> list[int]:
     """What a limit hides depends on the scatter near it, so there its trend is free too."""
-    form = structure.form
-    sigma = structure.free_sigma and not form.outliers and not dict(structure.shapes)["sigma"]
-    factor = not (sigma and form.scatter == "errors")
-    return [FACTOR] * factor + [SIGMA] * sigma + [TREND] * (sigma and limits and form.scatter == "vertical")
+    surface = structure.surface
+    sigma = structure.free_sigma and not surface.noise.has_outliers and not surface.sigma_per_response
+    factor = not (sigma and surface.noise.scatter == "errors")
+    return [FACTOR] * factor + [SIGMA] * sigma + [TREND] * (sigma and limits and surface.noise.scatter == "vertical")
 
 
-def _noisy_rows(structure: Structure, point: Point, noise: Noise, rows: Rows) -> Rows:
+def _noisy_rows(structure: Structure, point: Point, noise: NoiseUnknowns, rows: Rows) -> Rows:
     """With their whole noise, as the unknowns have it, for their errors."""
     xp, factor, values = namespace(rows.z), noise.unknowns[FACTOR], point.named(structure)[0]
     if SIGMA in free_noise(structure, False):
-        values = values | {"sigma": xp.sqrt(noise.unit * noise.unknowns[SIGMA])}
+        values = structure.surface.noise.with_sigma(values, xp.sqrt(noise.unit * noise.unknowns[SIGMA]))
     scaled = rows._replace(var=factor * rows.var, cross={pair: factor * entry for pair, entry in rows.cross.items()})
-    return structure.form.scattered(values, scaled, point.frame)[0][1]
+    return structure.surface.scattered(values, scaled, point.frame)[0][1]
 
 
 def _axes(structure: Structure, noisy: Rows) -> tuple[Array, Array]:
     """One standard deviation along each independent axis of x's noise, (c, axes, N), and y's variance beyond those."""
-    form, xp = structure.form, namespace(noisy.z)
-    movable, zero = [*form.noisy, *range(form.p, form.p + form.q)], xp.zeros(noisy.size)
+    surface, xp = structure.surface, namespace(noisy.z)
+    movable, zero = [*surface.noisy, *range(surface.p, surface.p + surface.q)], xp.zeros(noisy.size)
     factor, axes = Factor(error_matrix(noisy._replace(var=noisy.var + 1e-30), movable)), []
-    for index, column in enumerate(form.noisy):
+    for index, column in enumerate(surface.noisy):
         loadings = {column: 1.0} | {own: row[index] for own, row in zip(movable, factor.lower) if len(row) > index}
         sd = xp.sqrt(abs(factor.pivots[index]))
         axes.append(xp.stack([loadings.get(own, 0.0) * sd + zero for own in range(len(noisy.z))]))
     stacked = xp.stack(axes, 1) if axes else xp.zeros((len(noisy.z), 0, noisy.size))
-    return stacked, noisy.var[form.p :] - xp.square(stacked[form.p :]).sum(1) if form.q else zero[None]
+    return stacked, noisy.var[surface.p :] - xp.square(stacked[surface.p :]).sum(1) if surface.q else zero[None]
 
 
 class _Nodes:
     """The rows at their nodes. Arrays end in (q, M, N), and the first node is the measured point."""
 
-    def __init__(self, structure: Structure, point: Point, noise: Noise, bars: SmoothBars, rows: Rows) -> None:
+    def __init__(self, structure: Structure, point: Point, noise: NoiseUnknowns, bars: SmoothBars, rows: Rows) -> None:
         self.structure, self.point, self.rows, self.xp = structure, point, rows, namespace(rows.z)
-        form, frame, xp, (values, directions) = structure.form, point.frame, self.xp, point.named(structure)
+        surface, frame, xp, (values, directions) = structure.surface, point.frame, self.xp, point.named(structure)
         self.noisy = _noisy_rows(structure, point, noise, rows)
         axes, _ = _axes(structure, self.noisy)
         steps = (axes[:, :, None] * _NODES[:, None]).reshape(len(axes), -1, rows.size)
         z = rows.z[:, None] + xp.concatenate([xp.zeros_like(rows.z)[:, None], steps], 1)
         flat = z.reshape(len(z), -1)
-        gap, normal = form.equation(values, flat, frame)
-        design = form.design(values, directions, flat, frame)
+        gap, normal = surface.equation(values, flat, frame)
+        design = surface.design(values, directions, flat, frame)
         self.gap, self.design = (own.reshape(*own.shape[:-1], *z.shape[1:]) for own in (gap, design))
         self.normal = normal.reshape(*normal.shape[:2], *(z.shape[1:] if normal.shape[-1] > 1 else (1, 1)))
-        on_surface = xp.concatenate([z[: form.p], z[form.p :] - self.gap[: form.q]])
+        on_surface = xp.concatenate([z[: surface.p], z[surface.p :] - self.gap[: surface.q]])
         self.y, self.smooth = xp.clip(on_surface[-1], -3.0, 3.0), bars.at(on_surface.reshape(flat.shape))
         own, smooth = map(self._weight, self._bars_for_weights())
         self.weights = xp.stack(xp.broadcast_arrays(own, smooth**bars.power))
         self.smooth = self.smooth.reshape(z.shape)
-        self.inlier = self._inlier_chance() if form.outliers else None
+        self.inlier = self._inlier_chance() if surface.noise.has_outliers else None
 
     def _variance(self, rows: Rows) -> Array:
         """F's, from rows whose arrays end in (M or 1, N)."""
@@ -118,7 +125,7 @@ class _Nodes:
 
     def _scattered(self, rows: Rows) -> list[tuple[Array, Rows]]:
         """At the fit's own sigma. Any value would leave the equations unbiased."""
-        found = self.structure.form.scattered(self.point.named(self.structure)[0], rows, self.point.frame)
+        found = self.structure.surface.scattered(self.point.named(self.structure)[0], rows, self.point.frame)
         return [(share, own._replace(var=own.var.reshape(len(own.var), -1, self.rows.size))) for share, own in found]
 
     def _bars_for_weights(self) -> tuple[Rows, Rows]:
@@ -132,9 +139,9 @@ class _Nodes:
 
     def _weight(self, rows: Rows) -> Array:
         """The inverse variance, and less where x's noise nears x's spread: such a row adds mostly stencil error."""
-        form = self.structure.form
-        blur = 1 + 2 * rows.var[np.array(form.noisy)].mean(0) if form.noisy else 1.0
-        exact_stencil = not form.curved and rows.limit is None
+        surface = self.structure.surface
+        blur = 1 + 2 * rows.var[np.array(surface.noisy)].mean(0) if surface.noisy else 1.0
+        exact_stencil = not surface.curved and rows.limit is None
         return 1 / (self._variance(rows) * (blur if exact_stencil else blur * blur))
 
     def _inlier_chance(self) -> list[Array]:
@@ -143,9 +150,9 @@ class _Nodes:
         chance, change = inlier_chance(self.gap[:, 0] / self.xp.sqrt(narrow), wide / narrow, share, self.rows.limit)
         return [chance, change[:, None]]
 
-    def stencil(self, noise: Noise) -> tuple[Array, Array]:
+    def stencil(self, noise: NoiseUnknowns) -> tuple[Array, Array]:
         """The nodes' weights (M, N) under this noise, and the part of them that is beyond the second order."""
-        xp, noisy, size = self.xp, np.array(self.structure.form.noisy, int), self.rows.size
+        xp, noisy, size = self.xp, np.array(self.structure.surface.noisy, int), self.rows.size
         # The nodes stay where they are, so a change in the noise is one in their weights.
         now = _noisy_rows(self.structure, self.point, noise, self.rows)
         ratio = ((now.var + 1e-30) / (self.noisy.var + 1e-30))[noisy, None]
@@ -160,7 +167,7 @@ class _Nodes:
 
         return with_middle(ratio * _SECOND_ORDER[:, None] + beyond, 1.0), with_middle(beyond, 0.0)
 
-    def moments(self, noise: Noise) -> Moments:
+    def moments(self, noise: NoiseUnknowns) -> TailMoments:
         """What stands for F, and for its square less its variance, under this noise."""
         xp, limit, gap = self.xp, self.rows.limit, self.gap
         free, now = (
@@ -182,7 +189,7 @@ class _Nodes:
             (chance, change), measured = self.inlier, first[:, :1]
             first, first_slope = chance * measured + change * (first - measured), change * first_slope
             second, second_slope = change * second + (chance - change) * measured * measured, chance * second_slope
-        return Moments(*(self.where_defined(own + 0 * gap) for own in (first, first_slope, second, second_slope)))
+        return TailMoments(*(self.where_defined(own + 0 * gap) for own in (first, first_slope, second, second_slope)))
 
     def instruments(self) -> tuple[Array, Array]:
         """What multiplies F in the surface's equations, and its square in the noise's: (2, e, q, M, N).
@@ -190,19 +197,19 @@ class _Nodes:
         Each unknown of the noise has an equation, which weighs a row by how much that unknown adds to its variance.
         """
         weights, free = self.weights, free_noise(self.structure, self.rows.limit is not None)
-        of_sigma = weights if self.structure.form.scatter == "errors" else weights * weights
+        of_sigma = weights if self.structure.surface.noise.scatter == "errors" else weights * weights
         for_noise = [[weights, of_sigma, of_sigma * self.y][own] + 0 * self.gap for own in free]
         return self.where_defined(weights[:, None] * self.design), self.where_defined(self.xp.stack(for_noise, 1))
 
     def where_defined(self, array: Array) -> Array:
         """A weight of 0 outside the function's domain is a function of x like any other."""
-        if self.structure.form.defined_everywhere:
+        if self.structure.surface.defined_everywhere:
             return array
         return self.xp.where(self.xp.isfinite(self.gap + self.design.sum(0) + self.weights.sum(0)), array, 0.0)
 
 
 def equations_of(
-    structure: Structure, point: Point, noise: Noise, bars: SmoothBars, rows: Rows
+    structure: Structure, point: Point, noise: NoiseUnknowns, bars: SmoothBars, rows: Rows
 ) -> tuple[Equations, None]:
     """A kernel, for rows in the user's units."""
     rows = full(point.frame.standardise(rows))

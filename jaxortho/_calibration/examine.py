@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxortho._arrays import Array, joined, namespace, put, take, to_host
 from jaxortho._calibration.patterns import Patterns, patterns_of
 from jaxortho._calibration.residuals import Point, Residuals, Structure, residuals_of
+from jaxortho._calibration.runner import KernelRunner
 from jaxortho._calibration.sandwich import Sums, sums_of
-from jaxortho._calibration.source import Source
 from jaxortho._calibration.suspects import Suspects, deserve_a_look, most_suspect, suspects_in
-from jaxortho._calibration.thresholds import MOST_LEVERAGE
 from jaxortho._calibration.weighted import Projection, gram
-from jaxortho._rows import Rows
+from jaxortho._data.rows import Rows
+from jaxortho._runtime.arrays import Array, joined, namespace, put, take, to_host
+from jaxortho._thresholds import MOST_LEVERAGE
 
 _ROWS_IN_CACHE = 2**15  # and in one call of a kernel
 
@@ -26,32 +26,32 @@ class Examined(NamedTuple):
     suspects_sums: Sums  # of the rows that the suspects are from
 
 
-def examine(source: Source, point: Point, prior: Array) -> Examined:
+def examine(runner: KernelRunner, point: Point, prior: Array) -> Examined:
     """`prior` is its precision in the surface's coordinates."""
-    sample, share = source.alone().sample, source.share
-    patterns, sums, suspects = _review_sample(source, point, prior * share[:, None, None], sample)
+    sample, share = runner.alone().sample, runner.share
+    patterns, sums, suspects = _review_sample(runner, point, prior * share[:, None, None], sample)
     of_sample = suspects, sums
-    if source.structure.all_rows:
+    if runner.structure.all_rows:
         return Examined(patterns, sums, *of_sample)
     scale = prior.shape[-1] / np.trace(sums.bread / share[:, None, None] + prior, axis1=1, axis2=2)
     totals, suspects = [], None
-    for rows, sums, leverage in source.scan(_sums_of_block, point, scale, 1.0 * source.rows):
+    for rows, sums, leverage in runner.scan(_sums_of_block, point, scale, 1.0 * runner.rows):
         totals.append(sums)
-        suspects = most_suspect([suspects, _suspects(source, point, rows, sums, leverage)])
-    sums = source.table.add(totals)
+        suspects = most_suspect([suspects, _suspects(runner, point, rows, sums, leverage)])
+    sums = runner.source.add(totals)
     # A crowd is spread over the blocks, and shows best in the sample.
-    if source.table.streamed and of_sample[0] and np.isinf(of_sample[0].influence[0, 0]):
+    if runner.source.streamed and of_sample[0] and np.isinf(of_sample[0].influence[0, 0]):
         return Examined(patterns, sums, *of_sample)
-    return Examined(patterns, sums, most_suspect(source.table.from_all_hosts(suspects)), sums)
+    return Examined(patterns, sums, most_suspect(runner.source.from_all_hosts(suspects)), sums)
 
 
 def _residuals(structure: Structure, point: Point, rows: Rows) -> tuple[None, Residuals]:
     return None, residuals_of(structure, point, rows)
 
 
-def _residuals_on_host(source: Source, point: Point, rows: Rows) -> Residuals:
+def _residuals_on_host(runner: KernelRunner, point: Point, rows: Rows) -> Residuals:
     """With the axis of data sets just before that of the rows."""
-    found = source.on_block(rows, _residuals, point)[2]
+    found = runner.on_block(rows, _residuals, point)[2]
     return Residuals(*(own if own is None else own.transpose(*range(1, own.ndim - 1), 0, -1) for own in found))
 
 
@@ -61,7 +61,7 @@ def _review(structure: Structure, found: Residuals, prior: Array) -> tuple[Patte
     leverage = namespace(prior).minimum(regression.leverage() * found.information, MOST_LEVERAGE)
     suspects = deserve_a_look(found, leverage, found.weight.sum(-1))
     sums = sums_of(found, leverage, regression.bread, suspects, True)
-    return patterns_of(structure.form, found, regression, leverage), sums, leverage
+    return patterns_of(structure.surface, found, regression, leverage), sums, leverage
 
 
 def _review_rows(structure: Structure, point: Point, prior: Array, rows: Rows) -> tuple[Any, Array]:
@@ -69,17 +69,19 @@ def _review_rows(structure: Structure, point: Point, prior: Array, rows: Rows) -
     return totals, leverage
 
 
-def _review_sample(source: Source, point: Point, prior: Array, sample: Rows) -> tuple[Patterns, Sums, Suspects | None]:
+def _review_sample(
+    runner: KernelRunner, point: Point, prior: Array, sample: Rows
+) -> tuple[Patterns, Sums, Suspects | None]:
     """On a CPU only the residuals are compiled. The rest would take seconds to, and gains little by it."""
     count = len(prior)
-    if source.table.engine.for_work(count * sample.size).accelerated:
-        _, (patterns, sums), leverage = source.on_block(sample, _review_rows, point, prior)
-        return patterns, sums, _suspects(source, point, sample, sums, leverage)
+    if runner.source.engine.for_work(count * sample.size).accelerated:
+        _, (patterns, sums), leverage = runner.on_block(sample, _review_rows, point, prior)
+        return patterns, sums, _suspects(runner, point, sample, sums, leverage)
     parts, suspected, step = [], [], max(_ROWS_IN_CACHE // sample.size, 1)
     for start in range(0, count, step):
         own_point, own_prior, rows = take((point, prior, sample), slice(start, start + step))
-        found = _residuals_on_host(source, own_point, rows)
-        patterns, sums, leverage = _review(source.structure, found, own_prior)
+        found = _residuals_on_host(runner, own_point, rows)
+        patterns, sums, leverage = _review(runner.structure, found, own_prior)
         parts.append((jax.tree.map(lambda array: array.transpose(-1, *range(array.ndim - 1)), patterns), sums))
         if len(members := np.flatnonzero(sums.suspects > 0)):
             found, z = jax.tree.map(partial(np.take, indices=members, axis=-2), (found, rows.z.swapaxes(0, 1)))
@@ -102,11 +104,11 @@ def _sums_of_block(structure: Structure, point: Point, scale: Array, count: Arra
     return sums_of(found, leverage, bread, deserve_a_look(found, leverage, count), False), leverage
 
 
-def _suspects(source: Source, point: Point, rows: Rows, sums: Sums, leverage: Array) -> Suspects | None:
+def _suspects(runner: KernelRunner, point: Point, rows: Rows, sums: Sums, leverage: Array) -> Suspects | None:
     if not len(members := np.flatnonzero(sums.suspects > 0)):
         return None
     point, rows, leverage = take((point, rows, leverage), members)
-    found = _residuals_on_host(source, point, rows)
+    found = _residuals_on_host(runner, point, rows)
     own = suspects_in(found, np.asarray(leverage), to_host(rows.z).swapaxes(0, 1))
     return put(None, members, own, len(sums.suspects))  # type: ignore[no-any-return]
 
@@ -116,6 +118,6 @@ def scores_of_any_likelihood(structure: Structure, point: Point, rows: Rows) -> 
     values, directions = point.named(structure)
 
     def along(direction: Any) -> Array:
-        return jax.jvp(lambda at: structure.form.log_likelihood(at, rows, point.frame), (values,), (direction,))[1]
+        return jax.jvp(lambda at: structure.surface.log_likelihood(at, rows, point.frame), (values,), (direction,))[1]
 
     return gram(jax.vmap(along)(directions)[:, None], rows.weight), None

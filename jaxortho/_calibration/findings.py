@@ -5,10 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxortho._arrays import Array
-from jaxortho._calibration import thresholds
 from jaxortho._calibration.patterns import Pattern, Patterns, feature_columns
-from jaxortho._form import Form
+from jaxortho._model.likelihood import Surface
+from jaxortho._results.figures import no_sentences
+from jaxortho._runtime.arrays import Array
+from jaxortho._thresholds import (
+    BARS_DIFFER,
+    BARS_FOLLOW,
+    BARS_HOLD_NOISE,
+    BEND,
+    CURE_Z,
+    FINDING_Z,
+    MISFIT,
+    ROWS_AT_AN_EDGE,
+    UNEVEN_SCATTER,
+)
 
 
 class Sign(NamedTuple):
@@ -44,21 +55,21 @@ def signs_of(patterns: Patterns, excess: Array, enough_rows: Array) -> Signs:
         where = evidence.argmax(1)
         # The largest of n normal scores has the tail of one, at a square that is 2 log(n) greater.
         strength = np.square(np.maximum(evidence[members, where], 0) / doubt) * enough_rows - 2 * np.log(size.shape[1])
-        return Sign(strength > thresholds.CURE_Z**2, strength > thresholds.FINDING_Z**2, where, size[members, where])
+        return Sign(strength > CURE_Z**2, strength > FINDING_Z**2, where, size[members, where])
 
-    uneven = judge(patterns.uneven, thresholds.UNEVEN_SCATTER)
+    uneven = judge(patterns.uneven, UNEVEN_SCATTER)
     # Where the scatter grows to one side, a few rows at that end can pass for a bend.
     one_sided = uneven.suspected & (uneven.where < patterns.uneven.z.shape[1] // 2)
     return Signs(
         uneven,
-        judge(patterns.uneven_at_limits, thresholds.UNEVEN_SCATTER, doubt=0.8),
-        judge(patterns.bend, thresholds.BEND, doubt=1 + 0.6 * one_sided),
-        judge(patterns.bars_follow, thresholds.BARS_FOLLOW),
-        judge(patterns.bars_hold_noise, thresholds.BARS_HOLD_NOISE, 1),
-        judge(patterns.bars_differ, thresholds.BARS_DIFFER, -1),
-        judge(patterns.bars_differ, 2 * thresholds.BARS_DIFFER, 1),
-        judge(_scatter_ratio(excess, patterns.rows), np.log(thresholds.MISFIT), 1),
-        judge(_scatter_ratio(patterns.misfit, patterns.rows), np.log(thresholds.MISFIT), -1),
+        judge(patterns.uneven_at_limits, UNEVEN_SCATTER, doubt=0.8),
+        judge(patterns.bend, BEND, doubt=1 + 0.6 * one_sided),
+        judge(patterns.bars_follow, BARS_FOLLOW),
+        judge(patterns.bars_hold_noise, BARS_HOLD_NOISE, 1),
+        judge(patterns.bars_differ, BARS_DIFFER, -1),
+        judge(patterns.bars_differ, 2 * BARS_DIFFER, 1),
+        judge(_scatter_ratio(excess, patterns.rows), np.log(MISFIT), 1),
+        judge(_scatter_ratio(patterns.misfit, patterns.rows), np.log(MISFIT), -1),
     )
 
 
@@ -67,15 +78,19 @@ def _scatter_ratio(mean_square: Array, rows: Array) -> Pattern:
     return Pattern(0.5 * np.log(mean_square), (np.cbrt(mean_square) - 1) * np.sqrt(4.5 * rows))
 
 
-def sentences(form: Form, names: tuple[str, ...], patterns: Patterns, signs: Signs, enough_rows: Array) -> Array:
-    """Each data set's findings, a line for each."""
-    text = np.full(len(enough_rows), "", object)
-    features = [names[column] if column < form.p else f"the fitted {names[column]}" for column in feature_columns(form)]
+def findings_of(
+    surface: Surface, names: tuple[str, ...], patterns: Patterns, signs: Signs, enough_rows: Array
+) -> Array:
+    """Each data set's findings, as a tuple."""
+    text = no_sentences(len(enough_rows))
+    features = [
+        names[column] if column < surface.p else f"the fitted {names[column]}" for column in feature_columns(surface)
+    ]
     uneven, _, bend, follow, hold_noise, noisy, too_alike, too_far, too_near = signs
 
     def say(where: Array, sentence: Callable[[int], str]) -> None:
         for member in np.flatnonzero(where).tolist():
-            text[member] += "\n" * bool(text[member]) + sentence(member)
+            text[member] += (sentence(member),)
 
     def feature(sign: Sign, member: int) -> str:
         return features[sign.where[member] % len(features)]
@@ -87,7 +102,7 @@ def sentences(form: Form, names: tuple[str, ...], patterns: Patterns, signs: Sig
 
     # A bend leaves its largest residuals at the ends.
     say(uneven.found & ~(bend.found & (uneven.where >= len(features))), scatter)
-    meaning = "away from the fitted surface" if form.curved else "so the fit is only the best line through it"
+    meaning = "away from the fitted surface" if surface.curved else "so the fit is only the best line through it"
     say(bend.found, lambda m: f"The relation bends along {feature(bend, m)}, {meaning}.")
     computed = "The error bars go with the rows' own noise, as if they were computed from the readings"
     # Scatter that the model lacks misplaces the nearest points, and that looks the same.
@@ -95,7 +110,7 @@ def sentences(form: Form, names: tuple[str, ...], patterns: Patterns, signs: Sig
     say(hold_noise.found, lambda m: f"{computed}: most clearly those of {names[hold_noise.where[m]]}.")
     say(follow.found & ~hold_noise.found, lambda m: f"The error bars follow the values of {feature(follow, m)}.")
     cause = "The error bars are noisy, as if from a few repeats"
-    if form.scatter in ("errors", None):
+    if surface.noise.scatter in ("errors", None):
         cause = "There is intrinsic scatter, or the error bars are noisy"
     say(
         noisy.found & ~hold_noise.found & ~too_far.found,
@@ -109,10 +124,13 @@ def sentences(form: Form, names: tuple[str, ...], patterns: Patterns, signs: Sig
     say(
         too_far.found, lambda m: scatter_ratio.format(np.exp(too_far.size[m])) + ", as if there were intrinsic scatter."
     )
-    say(too_near.found & (not form.outliers), lambda m: scatter_ratio.format(np.exp(too_near.size[m])) + ".")
+    say(
+        too_near.found & (not surface.noise.has_outliers),
+        lambda m: scatter_ratio.format(np.exp(too_near.size[m])) + ".",
+    )
     for end, crowd in zip(("lower", "upper"), patterns.edges.T):
         say(
-            enough_rows & (crowd >= thresholds.ROWS_AT_AN_EDGE),
+            enough_rows & (crowd >= ROWS_AT_AN_EDGE),
             lambda _, end=end: (  # type: ignore[misc]
                 f"{names[-1]} ends at a sharp {end} edge, as if rows beyond it were cut. "
                 "That would flatten the fit, and is not corrected."

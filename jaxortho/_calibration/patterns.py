@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxortho._arrays import Array, namespace
 from jaxortho._calibration.residuals import Residuals
-from jaxortho._calibration.thresholds import MOST_LEVERAGE
 from jaxortho._calibration.weighted import TINY, Bag, Projection
-from jaxortho._form import Form
+from jaxortho._model.likelihood import Surface
+from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._thresholds import MOST_LEVERAGE
 
 _MOST_PREDICTORS = 8  # that are tried one by one; the fitted y stands for the others
 
@@ -37,9 +37,9 @@ class Patterns(NamedTuple):
     bars_differ: Pattern | None = None  # the correlation with |e| of what the values leave of the bars
 
 
-def feature_columns(form: Form) -> list[int]:
-    predictors = list(range(min(form.p, _MOST_PREDICTORS)))
-    return predictors + [form.p] * bool(form.q and form.p > 1)
+def feature_columns(surface: Surface) -> list[int]:
+    predictors = list(range(min(surface.p, _MOST_PREDICTORS)))
+    return predictors + [surface.p] * bool(surface.q and surface.p > 1)
 
 
 class _Places(NamedTuple):
@@ -51,16 +51,16 @@ class _Places(NamedTuple):
     features: Array  # (f, N), with mean 0 and variance 1
 
 
-def patterns_of(form: Form, found: Residuals, regression: Projection, leverage: Array) -> Patterns:
+def patterns_of(surface: Surface, found: Residuals, regression: Projection, leverage: Array) -> Patterns:
     """`regression` is on the design. Of several responses, the first is looked at for a bend."""
     xp, weight = namespace(found.pull), found.weight
     if xp is not np or found.bars.max() > 4:  # a row with huge bars has no place to speak of
         weight = weight * xp.minimum(xp.square(4 / (found.bars.max(0) + 1e-9)), 1.0)
-    if form.outliers:
+    if surface.noise.has_outliers:
         weight = weight * (found.information > 0.5)
     if found.limit is not None:
         weight = weight * _clear_of_limits(found)
-    bag, chosen = Bag(weight), np.array(feature_columns(form))
+    bag, chosen = Bag(weight), np.array(feature_columns(surface))
     if weight is not found.weight:
         regression = Projection(found.design, weight)
     away = bag.centred(found.place)
@@ -71,15 +71,15 @@ def patterns_of(form: Form, found: Residuals, regression: Projection, leverage: 
     size = xp.sqrt(squares / (1 - leverage))
     size_scores = bag.scores(size)
     uneven = bag.mean(xp.concatenate([places.features, bag.scores(xp.square(places.features))]) * size_scores)
-    noisy = np.array(form.noisy or (0,))
+    noisy = np.array(surface.noisy or (0,))
     return Patterns(
         bag.count,
         bag.mean(squares),
         Pattern(uneven * bag.mean(size_scores * size) / (bag.mean(size) + TINY), uneven * xp.sqrt(bag.count)),
-        _bend(form, found, places, bag, regression, leverage),
+        _bend(surface, found, places, bag, regression, leverage),
         None if found.limit is None else _uneven_at_limits(found, chosen),
-        _edges(found, bag) if form.q == 1 and found.limit is None else xp.stack([0 * bag.count] * 2),
-        (1 / bag.variance(found.z[noisy])).max(0) if form.outliers else 1 + 0 * bag.count,
+        _edges(found, bag) if surface.q == 1 and found.limit is None else xp.stack([0 * bag.count] * 2),
+        (1 / bag.variance(found.z[noisy])).max(0) if surface.noise.has_outliers else 1 + 0 * bag.count,
         *(_bars(found, places, bag, size_scores) if found.bars.shape[-1] > 1 else ()),
     )
 
@@ -106,19 +106,21 @@ def _slopes(values: Array, shapes: Array, bag: Bag, leverage: Array = 0.0) -> tu
     return Pattern(slope, slope / xp.sqrt(variance + TINY)), length
 
 
-def _bend(form: Form, found: Residuals, places: _Places, bag: Bag, regression: Projection, leverage: Array) -> Pattern:
+def _bend(
+    surface: Surface, found: Residuals, places: _Places, bag: Bag, regression: Projection, leverage: Array
+) -> Pattern:
     """The regression of e on each shape, less what the surface's own parameters can do of it."""
     xp, e, features = namespace(leverage), found.pull[0], places.features
     precision = 1 / (found.variance[0] + TINY)
     shapes, slopes = features * features, 2 * features
-    if form.curved:
+    if surface.curved:
         shapes, slopes = xp.concatenate([shapes, shapes * features]), xp.concatenate([slopes, 3 * shapes])
     shapes = shapes * xp.sqrt(precision)
     whole, shapes = bag.total(shapes * shapes), regression.remainder(shapes)
     (slope, z), length = _slopes(e, shapes, bag, leverage)
     # Where the scatter is not the model's, the nearest point moves with e, which by Stein's identity seems a bend.
     lean = (found.normal[0] * found.noise / places.spread)[places.chosen]
-    seeming = bag.total(slopes * xp.concatenate([lean] * (1 + form.curved)) * (precision * (1 - e * e)))
+    seeming = bag.total(slopes * xp.concatenate([lean] * (1 + surface.curved)) * (precision * (1 - e * e)))
     real = xp.clip(1 - seeming / xp.where(slope == 0, 1.0, slope * length), 0.0, 1.0) * (length > 1e-9 * whole)
     explained = xp.square(real * slope) * length
     return Pattern(xp.sqrt(explained / (abs(bag.total(e * e) - explained) + TINY)), real * z)

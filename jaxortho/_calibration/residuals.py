@@ -11,26 +11,31 @@ The code runs in NumPy or JAX alike, so that a small fit of a line compiles noth
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 import scipy.special
 
-from jaxortho._arrays import Array, namespace
-from jaxortho._form import Form, Frame, Shapes, unflatten
-from jaxortho._linalg import Factor
-from jaxortho._rows import Rows
-from jaxortho._space import Values
+from jaxortho._data.frame import Frame
+from jaxortho._data.rows import Rows
+from jaxortho._model.likelihood import Likelihood, Surface
+from jaxortho._model.row_matrices import Factor
+from jaxortho._parameters.shapes import Shapes, Values, unflatten
+from jaxortho._runtime.arrays import Array, namespace
 
 
 class Structure(NamedTuple):
     """The static half of calibration's kernels."""
 
-    form: Form
+    likelihood: Likelihood
     shapes: Shapes
     free_sigma: bool
     all_rows: bool  # the kernel sees every row at once
+
+    @property
+    def surface(self) -> Surface:
+        return cast(Surface, self.likelihood)
 
 
 class Point(NamedTuple):
@@ -68,7 +73,7 @@ def covariance_along(first: Array, second: Array, rows: Rows) -> Array:
     return total
 
 
-class Moments(NamedTuple):
+class TailMoments(NamedTuple):
     """E[e] and E[e**2] - 1 given what was observed, with their derivatives in e."""
 
     first: Array
@@ -78,7 +83,7 @@ class Moments(NamedTuple):
     log_chance: Array = None  # of the observation, without the factor 1 / sd of a density
 
 
-def censored_moments(e: Array, limit: Array) -> Moments:
+def censored_moments(e: Array, limit: Array) -> TailMoments:
     """For a limit, e is that of the value given, and the true residual is a normal cut off there."""
     xp = namespace(e)
     inside = -limit * e
@@ -87,7 +92,7 @@ def censored_moments(e: Array, limit: Array) -> Moments:
     slope = mills * (inside + mills)
     measured = (e, 1.0, e * e - 1, 2 * e, -0.5 * e * e)
     beyond = (limit * mills, slope, -inside * mills, limit * (mills - inside * slope), log_tail)
-    return Moments(*(xp.where(limit == 0, *pair) for pair in zip(measured, beyond)))
+    return TailMoments(*(xp.where(limit == 0, *pair) for pair in zip(measured, beyond)))
 
 
 def inlier_chance(e: Array, widening: Array, share: Array, limit: Array) -> tuple[Array, Array]:
@@ -104,12 +109,12 @@ def inlier_chance(e: Array, widening: Array, share: Array, limit: Array) -> tupl
 
 def residuals_of(structure: Structure, point: Point, rows: Rows) -> Residuals:
     """Of rows in the user's units."""
-    form, frame, xp = structure.form, point.frame, namespace(rows.z)
+    surface, frame, xp = structure.surface, point.frame, namespace(rows.z)
     (values, directions), rows = point.named(structure), frame.standardise(rows)
-    (_, scattered), *wider = form.scattered(values, rows, frame)
-    shift = form.foot(values, scattered, frame).shift
+    (_, scattered), *wider = surface.scattered(values, rows, frame)
+    shift = surface.foot(values, scattered, frame).shift
     place = rows.z + shift
-    gap, normal = form.equation(values, place, frame)
+    gap, normal = surface.equation(values, place, frame)
     gap = gap - (normal * shift).sum(1)
     variance = covariance_along(normal, normal, scattered)
     precision = 1 / xp.sqrt(variance)
@@ -120,16 +125,16 @@ def residuals_of(structure: Structure, point: Point, rows: Rows) -> Residuals:
         factor = Factor(covariance_along(normal[:, None], normal, scattered))  # x's noise joins the responses
         return xp.stack(factor.whiten(list(design.swapaxes(0, 1))), 1)
 
-    if form.curved:  # the mean is a second-order term, and holds only while it is small
+    if surface.curved:  # the mean is a second-order term, and holds only while it is small
         gap = gap - xp.clip(
-            xp.nan_to_num(form.mean_distance(values, scattered, frame, shift)), -1 / precision, 1 / precision
+            xp.nan_to_num(surface.mean_distance(values, scattered, frame, shift)), -1 / precision, 1 / precision
         )
-    pull, design = white(gap[None])[0], white(form.design(values, directions, place, frame))
+    pull, design = white(gap[None])[0], white(surface.design(values, directions, place, frame))
     tilt, information = None, xp.ones(rows.size)
-    if structure.free_sigma and form.scatter == "vertical" and form.noisy and form.q == 1:
+    if structure.free_sigma and surface.noise.scatter == "vertical" and surface.noisy and surface.q == 1:
         # With sigma free, the slope's score has g at the measured x: that is g + tilt * e, less its mean.
         one_sd_away = place + normal[0] * scattered.var * precision
-        tilt = white(form.design(values, directions, one_sd_away, frame)) - design
+        tilt = white(surface.design(values, directions, one_sd_away, frame)) - design
     e = pull
     if rows.limit is not None:
         pull, (information,), *_ = censored_moments(e, rows.limit)
@@ -139,11 +144,13 @@ def residuals_of(structure: Structure, point: Point, rows: Rows) -> Residuals:
         pull, information, tilt = pull * chance, information * chance, None
     scatter_share = xp.zeros_like(variance)
     if not wider and rows.limit is None:
-        doubled = form.scattered(values | {"sigma": values["sigma"] * 2**0.5}, rows, frame)[0][1]
+        doubled = surface.scattered(
+            surface.noise.with_sigma(values, surface.noise.sigma(values) * 2**0.5), rows, frame
+        )[0][1]
         scatter_share = covariance_along(normal, normal, doubled) / variance - 1
     of_rows = scattered.var, rows.var, rows.z, rows.limit, rows.weight
     found = Residuals(pull, information, design, tilt, place, normal, variance, scatter_share, *of_rows)
-    return found if form.defined_everywhere else _where_defined(found)
+    return found if surface.defined_everywhere else _where_defined(found)
 
 
 def _where_defined(found: Residuals) -> Residuals:

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from jaxortho._arrays import Array, diagonal, matrix_function, namespace
 from jaxortho._calibration.residuals import Residuals
-from jaxortho._calibration.thresholds import LEAST_FREEDOM, TREND_ROWS, TREND_SHARE
 from jaxortho._calibration.weighted import TINY, Bag, gram
+from jaxortho._runtime.arrays import Array, diagonal, matrix_function, namespace
+from jaxortho._thresholds import LEAST_FREEDOM, TREND_ROWS, TREND_SHARE
 
 
 class Sums(NamedTuple):

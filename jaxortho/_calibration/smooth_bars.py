@@ -8,12 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from jaxortho._arrays import Array, namespace, weighted_quantile
-from jaxortho._calibration.thresholds import STEEPEST_WEIGHTS
-from jaxortho._rows import Rows, full
-
-_KNOTS = 9
-_ROWS_A_KNOT = 8  # with fewer, a knot pools its neighbours' rows, so that no row sets its own weight
+from jaxortho._data.rows import Rows, full
+from jaxortho._runtime.arrays import Array, namespace, weighted_quantile
+from jaxortho._thresholds import BAR_KNOTS, ROWS_A_KNOT, STEEPEST_WEIGHTS
 
 
 class SmoothBars(NamedTuple):
@@ -44,15 +41,15 @@ def smooth_bars(rows: Rows, noisy: tuple[int, ...], level: Array) -> SmoothBars:
         weight[:, -1] *= (rows.limit == 0) + 1e-9  # a limit is no reading
     count = weight.sum(-1, keepdims=True)
     # Even steps in the normal score, since the few rows in a long tail weigh most in a slope.
-    reach = -scipy.special.ndtri(np.minimum(0.5 * _ROWS_A_KNOT / count, 0.25))
-    shares = scipy.special.ndtr(np.multiply.outer(np.linspace(-1, 1, _KNOTS), reach))
+    reach = -scipy.special.ndtri(np.minimum(0.5 * ROWS_A_KNOT / count, 0.25))
+    shares = scipy.special.ndtr(np.multiply.outer(np.linspace(-1, 1, BAR_KNOTS), reach))
     knots = np.moveaxis(weighted_quantile(rows.z, weight, shares), 0, -1)
     ramps = _ramps(knots, rows.z)
     terms = np.stack([weight, weight * rows.z, weight * rows.var], -2)
     # A knot's share of a row is the ramp before it less the ramp after it.
     totals = -np.diff(ramps @ terms.mT, axis=-2, prepend=terms.sum(-1)[..., None, :], append=0.0)
-    width = np.where(level[:, None, None], 1e9, _ROWS_A_KNOT * _KNOTS / count + 0.2)[..., None]
-    apart = np.subtract.outer(np.arange(_KNOTS), np.arange(_KNOTS))
+    width = np.where(level[:, None, None], 1e9, ROWS_A_KNOT * BAR_KNOTS / count + 0.2)[..., None]
+    apart = np.subtract.outer(np.arange(BAR_KNOTS), np.arange(BAR_KNOTS))
     weight, value, variance = np.moveaxis(np.exp(-abs(apart) / width) @ totals, -1, 0)
     variance = variance / weight
     knots, logs = value / weight, np.log(variance + 1e-6 * variance.mean(-1, keepdims=True) + 1e-300)

@@ -5,16 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxortho._arrays import Array, namespace
 from jaxortho._calibration.residuals import Residuals
 from jaxortho._calibration.sandwich import scores_of
-from jaxortho._calibration.thresholds import MOST_DECIDING_ROWS
 from jaxortho._calibration.weighted import TINY, Bag
-
-# Below this influence, a row moves no parameter by half a standard error.
-_HARMLESS = 0.25
-# The leverage that the rows of a crowd have together.
-_CROWD = 0.75
+from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._thresholds import CROWD_LEVERAGE, HARMLESS_INFLUENCE, MOST_DECIDING_ROWS
 
 
 class Suspects(NamedTuple):
@@ -38,8 +33,8 @@ def influence_of(found: Residuals, leverage: Array) -> Array:
 def deserve_a_look(found: Residuals, leverage: Array, count: Array) -> Array:
     """Rows with influence that lie far from the fit or far out, among `count` in all. Most data sets have none."""
     xp, count = namespace(leverage), count[..., None]
-    influential = influence_of(found, leverage) > _HARMLESS
-    if xp is np and not influential.any() and np.vecdot(leverage, found.weight).max() < _CROWD:
+    influential = influence_of(found, leverage) > HARMLESS_INFLUENCE
+    if xp is np and not influential.any() and np.vecdot(leverage, found.weight).max() < CROWD_LEVERAGE:
         return influential  # as in most blocks of a large data set
     far = (found.pull * found.pull).sum(0) > xp.minimum(9.0, count / 3) * (1 - leverage)
     far_out = leverage * found.weight > xp.clip(4.5 * len(found.design) / count, 0.15, 0.75)
@@ -51,7 +46,7 @@ def _crowd(found: Residuals, leverage: Array) -> Array:
     reach = leverage * found.variance[0] * (found.weight > 0)  # as if all rows had one error
     furthest = found.weight * (reach >= 0.9 * reach.max(-1, keepdims=True))
     count, share = furthest.sum(-1, keepdims=True), (furthest * leverage).sum(-1, keepdims=True)
-    return (furthest > 0) & (share > _CROWD) & (count > 1) & (4 * count < found.weight.sum(-1, keepdims=True))
+    return (furthest > 0) & (share > CROWD_LEVERAGE) & (count > 1) & (4 * count < found.weight.sum(-1, keepdims=True))
 
 
 def suspects_in(found: Residuals, leverage: Array, z: Array) -> Suspects:

@@ -1,6 +1,6 @@
 """Weighted statistics along the last axis. Weights are (N,), or (data sets, N) for arrays that end in those axes."""
 
-from jaxortho._arrays import Array, namespace
+from jaxortho._runtime.arrays import Array, namespace
 
 TINY = 1e-300  # keeps a divisor from 0
 

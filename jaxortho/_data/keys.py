@@ -1,0 +1,85 @@
+"""Columns of labels: the keys of a batch, and the marks of limits. Nulls are read from the column itself."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxortho._data.columns import numbers
+from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.exceptions import DataError, require
+
+_SIDES = {"<": -1.0, "<=": -1.0, "≤": -1.0, ">": 1.0, ">=": 1.0, "≥": 1.0, "=": 0.0, "": 0.0}
+
+
+def labels_of(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that are present, with their type and every digit, and a mask of the rows that have none."""
+    if type(column).__module__.startswith(("pandas", "polars", "pyarrow")) and np.ndim(column) == 1:
+        # Through NumPy, nulls would turn whole numbers into floats, and join a dictionary's last entry.
+        if _has_nulls(column) or _is_object(column):
+            return _of_entries(column.to_pylist() if hasattr(column, "to_pylist") else list(column))
+        return _of_array(np.asarray(column))
+    if isinstance(column, list | tuple) and not any(isinstance(entry, list | np.ndarray) for entry in column):
+        return _of_entries(list(column))
+    return _of_array(np.ma.asarray(column) if np.ma.isMaskedArray(column) else np.asarray(column))
+
+
+def _has_nulls(column: Any) -> bool:
+    count = column.isna().any() if hasattr(column, "isna") else column.null_count
+    return bool(count() if callable(count) else count)
+
+
+def _is_object(column: Any) -> bool:
+    """Or has a time zone, which NumPy would drop."""
+    kind = getattr(column, "dtype", None) if hasattr(column, "dtype") else column.type
+    return bool(getattr(kind, "tz", None) or getattr(kind, "time_zone", None)) or np.asarray(column[:1]).dtype == object
+
+
+def _of_array(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    plain = np.ma.getdata(array)
+    absent = np.ma.getmaskarray(array) | (
+        np.vectorize(_is_null, [bool])(plain) if plain.dtype == object else plain != plain
+    )
+    return plain[~absent], absent
+
+
+def _is_null(entry: Any) -> bool:
+    if entry is None or entry is np.ma.masked or type(entry).__name__ in ("NAType", "NaTType"):
+        return True
+    return bool(entry != entry)
+
+
+def _of_entries(entries: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    absent = np.fromiter(map(_is_null, entries), bool, len(entries))
+    present = np.fromiter(entries, object, len(entries))[~absent]
+    kinds = {type(entry) for entry in present}
+    if len(kinds) == 1 and issubclass(kinds.pop(), int | float | np.number | np.bool_):
+        plain = np.array(present.tolist())
+        present = plain if plain.tolist() == present.tolist() else present
+    return present, absent
+
+
+def limit_sides(column: Any, label: str) -> Array:
+    """-1, 0 or +1 for each entry, from those numbers or from "<", "=" and ">". A blank among such marks is 0."""
+    if hasattr(column, "devices") and column.dtype != bool:
+        return numbers(column, label)
+    present, absent = labels_of(column)
+    entries = set(present.tolist()) if present.dtype.kind in "OUST" else set()
+    require(
+        present.dtype != bool
+        and not any(isinstance(entry, bool | np.bool_) for entry in entries)
+        and not {str(entry).strip().lower() for entry in entries} & {"true", "false"},
+        f"{label} is true or false, which does not say on which side the value lies. "
+        "For upper limits pass -1 * is_limit, and for lower limits +1 * is_limit.",
+    )
+    marks = {entry: (entry.decode() if isinstance(entry, bytes) else str(entry)).strip() for entry in entries}
+    if not any(mark and mark in _SIDES for mark in marks.values()) and set(marks.values()) != {""}:
+        sides = np.full(absent.shape, np.nan)
+        sides[~absent] = numbers(present, label)
+        return sides
+    if unknown := sorted(set(marks.values()) - _SIDES.keys() - {"0"}):
+        raise DataError(
+            f"{label} holds {unknown[0]!r}. Mark upper limits with '<' or -1, and lower ones with '>' or +1."
+        )
+    sides = np.zeros(absent.shape)
+    sides[~absent] = [_SIDES.get(marks[entry], 0.0) for entry in present.tolist()]
+    return sides

@@ -1,0 +1,79 @@
+"""Blocks of rows as kernels see them: float64, columns first."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxortho._data.dataset import Pair
+from jaxortho._runtime.arrays import Array, namespace, next_power_of_two
+
+
+class Rows(NamedTuple):
+    """The last axis runs over rows, and length 1 there means shared. Outside kernels, data sets lead.
+
+    A row that does not count has weight 0 and repeats a real row, so that it is safe to evaluate.
+    """
+
+    z: Array  # (columns, rows), x then y
+    var: Array  # (columns, rows), error variances
+    cross: dict[Pair, Array]  # error covariances that are not zero
+    weight: Array
+    limit: Array = None
+
+    @property
+    def size(self) -> int:
+        return self.z.shape[-1]
+
+
+# The true points under the current fit, for errors that are functions of them.
+Locator = Callable[[Rows], Array]
+
+
+def full(rows: Rows) -> Rows:
+    """Nothing shared between rows."""
+    return jax.tree.map(lambda a: namespace(rows.z).broadcast_to(a, (*a.shape[:-1], rows.size)), rows)
+
+
+def concatenate(blocks: list[Rows]) -> Rows:
+    if len(blocks) == 1:
+        return blocks[0]
+    xp = namespace(*(block.z for block in blocks))
+    return jax.tree.map(lambda *arrays: xp.concatenate(arrays, -1), *map(full, blocks))
+
+
+def pick(rows: Rows, index: Array) -> Rows:
+    """Each data set's own choice of rows; `index` is (data sets, chosen)."""
+    xp = namespace(rows.z)
+
+    def gather(array: Array) -> Array:
+        if array.shape[-1] == 1 and rows.size > 1:
+            return array
+        return xp.take_along_axis(array, index[:, None] if array.ndim == 3 else index, -1)
+
+    return jax.tree.map(gather, rows)
+
+
+def padded(rows: Rows, size: int | None = None) -> Rows:
+    """Grow to one of a few fixed sizes, so that compiled code is used again."""
+    xp = namespace(rows.z)
+    extra = (size or max(next_power_of_two(rows.size), 32)) - rows.size
+
+    def grow(array: Array, factor: float = 1.0) -> Array:
+        if not extra or (array.shape[-1] == 1 and rows.size > 1):
+            return array
+        return xp.concatenate([array, xp.repeat(array[..., :1] * factor, extra, -1)], -1)
+
+    weight = xp.broadcast_to(rows.weight, (len(rows.z), rows.size))
+    return jax.tree.map(grow, rows._replace(weight=None))._replace(weight=grow(weight, 0.0))
+
+
+def covariance_matrices(rows: Rows) -> np.ndarray:
+    """The error covariances written out, (..., rows, columns, columns)."""
+    var = np.asarray(rows.var).swapaxes(-1, -2)
+    size = max([var.shape[-2], *(entry.shape[-1] for entry in rows.cross.values())])
+    matrices = np.zeros((*var.shape[:-2], size, 1, 1)) + var[..., None] * np.eye(var.shape[-1])
+    for (i, j), entry in rows.cross.items():
+        matrices[..., i, j] = matrices[..., j, i] = entry
+    return matrices

@@ -1,0 +1,1 @@
+"""The model families, as users state them."""

@@ -1,0 +1,1 @@
+"""The tools that rules share: optimisers, whitening, stand-ins for many rows, and diagnostics."""

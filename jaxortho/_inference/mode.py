@@ -1,0 +1,109 @@
+"""The posterior's mode: Optax's L-BFGS on a sample of the rows, then Newton steps on all of them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxortho._data.row_source import RowSource
+from jaxortho._data.rows import Rows
+from jaxortho._inference.newton import Local, Optimum, minimise
+from jaxortho._inference.problem import Problem
+from jaxortho._model.constants import Constants
+from jaxortho._model.posterior import Posterior
+from jaxortho._runtime.arrays import Array, take
+from jaxortho._runtime.progress import stage
+from jaxortho._runtime.xla import loops
+from jaxortho._thresholds import MOST_LBFGS_STEPS
+
+_STEP = 1e-4
+
+
+@loops
+def _descend(posterior: Posterior, box: tuple[Array, Array], constants: Constants, rows: Rows) -> Array:
+    """L-BFGS with backtracking, as one loop around one gradient: small to compile, and cheap under vmap."""
+    import optax
+
+    solver = optax.scale_by_lbfgs(memory_size=min(max(2 * posterior.parameter_map.size, 10), 40))
+    objective = jax.value_and_grad(lambda position: -posterior.log_density(position, constants, rows) / constants.count)
+    start = jnp.zeros(posterior.parameter_map.size)
+    tolerance = 1e-3 / jnp.minimum(constants.count, 1e4)
+
+    def choose(condition: Array, yes: Any, no: Any) -> Any:
+        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+    def step(carry: Any) -> Any:
+        evaluations, length, (position, value, gradient, direction, memory) = carry
+        trial = jnp.clip(position - length * direction, *box)
+        new_value, new_gradient = objective(trial)
+        new_gradient = jnp.where(jnp.where(new_gradient > 0, trial <= box[0], trial >= box[1]), 0.0, new_gradient)
+        moved = trial - position
+        better = jnp.isfinite(new_value + new_gradient.sum()) & (new_value <= value + 1e-4 * (gradient @ moved))
+        # Only positive curvature may enter the memory; otherwise start it afresh.
+        memory = choose((new_gradient - gradient) @ moved > 0, memory, solver.init(start))
+        new_direction, new_memory = solver.update(new_gradient, memory, trial)
+        first_length = jnp.minimum(1.0, 2 / jnp.abs(new_direction).max())
+        kept = choose(better, (trial, new_value, new_gradient, new_direction, new_memory), carry[2])
+        return evaluations + 1, jnp.where(better, first_length, 0.3 * length), kept
+
+    def unfinished(carry: Any) -> Array:
+        evaluations, length, (_, _, gradient, _, _) = carry
+        return (evaluations < MOST_LBFGS_STEPS) & (length > 1e-7) & (gradient @ gradient > tolerance)
+
+    initial = start, jnp.array(jnp.inf), start + 1, start, solver.init(start)
+    return jax.lax.while_loop(unfinished, step, (0, jnp.array(1.0), initial))[2][0]
+
+
+def by_differences(function: Callable[[Array], Any], at: Array) -> tuple[Any, Any]:
+    """A function's value, and its central differences along each coordinate, which must be of unit scale.
+
+    They are good to about seven digits, and compile in a third of the time of a second derivative.
+    """
+    size = len(at)
+    found = jax.lax.map(function, at + _STEP * np.vstack([np.eye(size), -np.eye(size), np.zeros(size)]))
+    slopes = jax.tree.map(lambda values: (values[:size] - values[size:-1]) / (2 * _STEP), found)
+    return jax.tree.map(lambda values: values[-1], found), slopes
+
+
+@partial(loops, where=lambda posterior: posterior.elementary and posterior.likelihood.scaled)
+def _expand(posterior: Posterior, position: Array, constants: Constants, rows: Rows) -> tuple[Local, None]:
+    objective = jax.value_and_grad(lambda at: -posterior.log_density(at, constants, rows))
+    if posterior.likelihood.scaled:
+        (value, slope), (_, hessian) = by_differences(objective, position)
+    else:
+        along = jax.vmap(lambda direction: jax.jvp(objective, (position,), (direction,)), out_axes=(None, 0))
+        (value, slope), (_, hessian) = along(np.eye(len(position)))
+    return Local(value, slope, (hessian + hessian.T) / 2), None
+
+
+def expand(posterior: Posterior, position: Array, constants: Constants, source: RowSource) -> Local:
+    """Minus the log density, with two derivatives, in one pass."""
+    return source.total(_expand, posterior, position, constants, width=4 * posterior.likelihood.width)
+
+
+def find_mode(problem: Problem, tolerance: float) -> Optimum:
+    """`tolerance` is how far from the mode the answer may lie, in standard errors."""
+    import optax  # noqa: F401  (imported here, outside any trace)
+
+    posterior, constants, sample = problem.posterior, problem.constants, problem.sample
+    stage("finding the mode")
+    box = posterior.parameter_map.box(constants.parameter_table)
+    work = sample.size * posterior.likelihood.width
+    engine = problem.source.engine.for_work(problem.members * work)
+    start = engine.map(_descend, posterior, (box, constants, sample), work)
+
+    def evaluate(position: Array, members: Array) -> Local:
+        if len(members) == problem.members:
+            return expand(posterior, position, constants, problem.source)
+        return expand(posterior, position, take(constants, members), problem.source.take(members))
+
+    def precision(value: Array, members: Array) -> tuple[Array, Array]:
+        return np.ones(len(members)), np.full(len(members), tolerance**2)
+
+    # A mixture's shape can creep along a flat valley for dozens of passes, to no effect on the rest.
+    sampled = posterior.parameter_map.sampled_entries
+    needed = sampled if not sampled.all() and (problem.rows > sample.size).any() else None
+    return minimise(evaluate, start, box, precision, iterations=60, needed=needed)

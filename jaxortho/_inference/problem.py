@@ -1,0 +1,67 @@
+"""A model posed on data: what planners hand to the rules."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxortho._data.overview import Overview
+from jaxortho._data.row_source import RowSource
+from jaxortho._data.rows import Rows
+from jaxortho._inference.newton import Optimum
+from jaxortho._model.constants import Constants
+from jaxortho._model.posterior import Posterior
+from jaxortho._runtime.arrays import Array, take
+from jaxortho._runtime.status import Status
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Data sets that share one compiled structure. Every array has a leading axis over them."""
+
+    posterior: Posterior
+    constants: Constants
+    source: RowSource  # all rows, standardised, or the few that have their moments
+    sample: Rows  # a block that stands for the table, or is all of it
+    status: Status  # why an answer should not be trusted
+    no_answer: Array  # no answer exists
+    perfect_fit: Array  # every row lies on the surface of the start
+    rows: Array  # how many the table holds
+    quadrature_error: Array = None
+    optimum: Optimum | None = None  # of least squares on the sample, where planning has found it
+
+    @property
+    def members(self) -> int:
+        return len(self.rows)
+
+    def on_sample(self, sample: Rows) -> "Problem":
+        source = RowSource.of(sample, self.source.engine)
+        return replace(self, source=source, sample=sample, rows=np.minimum(self.rows, sample.size))
+
+    def at_bound(self, position: Array) -> Array:
+        low, high = self.posterior.parameter_map.box(self.constants.parameter_table)
+        return ((position <= low) | (position >= high))[:, self.posterior.of_surface].any(1) & (
+            not self.posterior.parameter_map.sampled
+        )
+
+    def take(self, members: Array) -> "Problem":
+        if len(members) == self.members:
+            return self
+        arrays = ("constants", "sample", "status", "no_answer", "perfect_fit", "rows", "quadrature_error", "optimum")
+        return replace(self, source=self.source.take(members), **{a: take(getattr(self, a), members) for a in arrays})
+
+
+class Posed(NamedTuple):
+    """A problem, with the data that it was made from."""
+
+    members: Array  # their places in the request
+    problem: Problem
+    overview: Overview
+    source: RowSource  # all rows, in the user's units
+
+    def take(self, members: Array) -> "Posed":
+        if len(members) == len(self.members):
+            return self
+        return Posed(
+            self.members[members], self.problem.take(members), take(self.overview, members), self.source.take(members)
+        )

@@ -1,0 +1,44 @@
+"""The user's own log-likelihood of a row."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+
+from jaxortho._data.frame import Frame
+from jaxortho._data.rows import Rows
+from jaxortho._model.likelihood import Likelihood
+from jaxortho._model.shortcuts import Shortcut
+from jaxortho._model.user_function import UserFunction
+from jaxortho._parameters.shapes import Values
+from jaxortho._runtime.arrays import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomLikelihood(Likelihood):
+    """Its frame is the identity."""
+
+    function: UserFunction
+
+    allows: ClassVar[Shortcut] = Shortcut.STAND_INS | Shortcut.CALIBRATION
+
+    @property
+    def user_function(self) -> UserFunction:
+        return self.function
+
+    @property
+    def elementary(self) -> bool:
+        return self.function.elementary
+
+    @property
+    def scaled(self) -> bool:
+        return False
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        return ()
+
+    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> Array:
+        function, x, y = self.function, rows.z[: self.p], rows.z[self.p :]
+        x, y = x[0] if function.scalar_x else x, None if not self.q else y[0] if function.scalar_y else y
+        return jax.vmap(lambda *row: function.call(*row, function.params(values)).reshape(()), -1)(x, y)

@@ -1,0 +1,140 @@
+"""What the rules need of a model: a log-likelihood for each row. Least squares, calibration and prediction need a Surface.
+
+A likelihood is a model's structure alone, and is hashable. Parameters, rows and their frame are arguments of its methods.
+Arrays end in the axis of rows, and are in standardised units.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from jaxortho._data.frame import Frame
+from jaxortho._data.rows import Rows
+from jaxortho._model.constants import Constants
+from jaxortho._model.noise import GaussianNoise, Noise
+from jaxortho._model.population import POPULATION_NAMES, FlatPopulation, Gaussians, Population
+from jaxortho._model.shortcuts import Shortcut
+from jaxortho._model.user_function import UserFunction
+from jaxortho._parameters.parameter_map import UNMIXED, ParameterMap
+from jaxortho._parameters.shapes import Shapes, Values
+from jaxortho._runtime.arrays import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Likelihood:
+    """A model's structure, which is all that compiled code depends on."""
+
+    has_surface: ClassVar[bool] = False
+    allows: ClassVar[Shortcut] = Shortcut.NONE
+    defined_everywhere: ClassVar[bool] = False
+    in_numpy: ClassVar[bool] = False  # `scattered`, `foot`, `equation` and `design` also run without JAX
+
+    p: int  # predictors
+    q: int  # responses
+    noise: Noise = GaussianNoise()
+    population: Population = FlatPopulation()
+    noisy: tuple[int, ...] = ()  # the predictors whose true values are unknown
+
+    @property
+    def shortcuts(self) -> Shortcut:
+        return self.allows & self.noise.shortcuts & self.population.shortcuts
+
+    @property
+    def user_function(self) -> UserFunction | None:
+        return None
+
+    @property
+    def sigma_per_response(self) -> bool:
+        return self.q > 1 and self.noise.scatter == "vertical"
+
+    @property
+    def noiseless(self) -> tuple[int, ...]:
+        return tuple(column for column in range(self.p) if column not in self.noisy)
+
+    @property
+    def elementary(self) -> bool:
+        """Whether the likelihood is known to be plain arithmetic."""
+        return False
+
+    @property
+    def curved(self) -> bool:
+        """Whether parameters may trade off along bent ridges."""
+        return True
+
+    @property
+    def scaled(self) -> bool:
+        """Whether a unit step in the position is known to be about what one row could detect."""
+        return True
+
+    @property
+    def width(self) -> int:
+        """About how many numbers one row's likelihood holds at once."""
+        return max(self.population.components, 1) * self.noise.size
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        return (*POPULATION_NAMES, UNMIXED)
+
+    def shapes(self, parameter_map: ParameterMap) -> Shapes:
+        return (
+            *((slot.name, slot.shape) for slot in parameter_map.slots),
+            *[(UNMIXED, (parameter_map.size,))] * parameter_map.mixed,
+        )
+
+    def resolve(self, values: Values, constants: Constants) -> Values:
+        """Add the parameters that follow from those in the space."""
+        return values
+
+    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> Array:
+        """For each row, in standardised units."""
+        raise NotImplementedError
+
+    def shared_term(self, values: Values, constants: Constants) -> Array:
+        """Any part of the log-likelihood that is not a sum over rows."""
+        return 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Surface(Likelihood):
+    """True points lie where F(z) = 0, come from the `population`, and are seen through the `noise`."""
+
+    has_surface: ClassVar[bool] = True
+
+    def scattered(self, values: Values, rows: Rows, frame: Frame) -> list[tuple[Any, Rows]]:
+        """Each component of the noise: its share, and the rows with it for their errors."""
+        return self.noise.applied(values, rows, frame)
+
+    def gaussians(self, values: Values, z: Array, frame: Frame) -> Gaussians:
+        """Of the population, given the exact predictors of the rows z."""
+        return self.population.gaussians(values, z, frame, self.noisy, self.noiseless)
+
+    def response(self, values: Values, x: Any, frame: Frame) -> list[Array]:
+        """The surface's y at standardised x, given as one array for each column."""
+        raise NotImplementedError
+
+    def equation(self, values: Values, z: Array, frame: Frame) -> tuple[Array, Array]:
+        """F(z), which is 0 on the surface: (equations, rows). Also its normal, dF/dz: (equations, columns, rows)."""
+        raise NotImplementedError
+
+    def design(self, values: Values, directions: Values, z: Array, frame: Frame) -> Array:
+        """Minus F's derivative along each of `directions` in the parameters: (directions, equations, rows)."""
+        raise NotImplementedError
+
+    def mean_distance(self, values: Values, rows: Rows, frame: Frame, shift: Array) -> Array:
+        """The mean of F's distance for rows whose nearest points lie at `shift`. It is 0 unless the surface bends."""
+        return 0.0
+
+    def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[Array, Array]:
+        """Each row's expected true point (columns, rows), and its probability of being an outlier."""
+        raise NotImplementedError
+
+    def foot(self, values: Values, rows: Rows, frame: Frame) -> Any:
+        """The nearest point of the surface, measured in each row's errors; it has a field `shift`."""
+        raise NotImplementedError
+
+    def nearer(self, values: Values, rows: Rows, frame: Frame, foot: Any) -> Any:
+        """One step from `foot` towards the nearest point, where `residuals` depends on it."""
+        return foot
+
+    def residuals(self, values: Values, rows: Rows, frame: Frame, foot: Any) -> tuple[Array, Array]:
+        """Signed distances in errors (responses, rows), and each row's squared distance."""
+        raise NotImplementedError

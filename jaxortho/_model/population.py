@@ -1,0 +1,170 @@
+"""Where the true values of the noisy predictors come from.
+
+    true x ~ sum over k of share_k N(mean_k + trend @ exact x, cov_k)          (Kelly 2007)
+
+Exact predictors need no population, and only shift the mean. Each cov_k has the standard deviations `x_sd`, and the
+correlations of L L' for a unit triangular L with the entries `x_mixing`. The shares are the softmax of (`x_weight`, 0).
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxortho._data.frame import Frame
+from jaxortho._model.constants import Constants
+from jaxortho._model.shortcuts import Shortcut
+from jaxortho._parameters.shapes import Values
+from jaxortho._runtime.arrays import Array
+
+POPULATION_NAMES = ("x_mean", "x_sd", "x_mixing", "x_trend", "x_weight")
+
+
+class Gaussians(NamedTuple):
+    """In standardised units. A mixture has an axis of components just before the axis of rows."""
+
+    share: Array  # (components, 1)
+    mean: Array  # (noisy, components, rows)
+    cov: Array  # (noisy, noisy, components, 1)
+
+
+@dataclass(frozen=True)
+class Population:
+    """Either it gives `components` Gaussians, or it is `integrated` out of a line, or it is flat."""
+
+    components: int = 0
+
+    integrated: ClassVar[bool] = False
+
+    @property
+    def shortcuts(self) -> Shortcut:
+        return Shortcut.NONE
+
+    def gaussians(
+        self, values: Values, z: Array, frame: Frame, noisy: tuple[int, ...], exact: tuple[int, ...]
+    ) -> Gaussians:
+        raise NotImplementedError
+
+    def log_integral(self, normal: Array, sigma: Array, constants: Constants, exact_count: int) -> Array:
+        raise NotImplementedError
+
+    def in_words(self, along_surface: bool) -> str:
+        """What follows "True points" in the summary."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class FlatPopulation(Population):
+    @property
+    def shortcuts(self) -> Shortcut:
+        return Shortcut.ALL
+
+    def in_words(self, along_surface: bool) -> str:
+        return "are uniform along the surface" if along_surface else "are uniform in x"
+
+
+@dataclass(frozen=True)
+class GaussianPopulation(Population):
+    components: int = 1
+
+    @property
+    def shortcuts(self) -> Shortcut:
+        return Shortcut.ALL if self.components == 1 else Shortcut.STAND_INS | Shortcut.CALIBRATION
+
+    def gaussians(
+        self, values: Values, z: Array, frame: Frame, noisy: tuple[int, ...], exact: tuple[int, ...]
+    ) -> Gaussians:
+        size, several = len(noisy), self.components > 1
+        centre, spread = (_entries(array, noisy) for array in (frame.centre, frame.spread))
+        mean, sd = ((values["x_mean"] - centre) / spread).T, (values["x_sd"] / spread).T
+        cov = (sd * sd)[None]
+        if size > 1:
+            mixing, one = values["x_mixing"].T, jnp.ones_like(sd[:1])
+            starts = [row * (row - 1) // 2 for row in range(size)]
+            root = jnp.stack(
+                [jnp.concatenate([mixing[s : s + row], one, 0 * sd[row + 1 :]]) for row, s in enumerate(starts)]
+            )
+            root *= (sd * jax.lax.rsqrt(jnp.square(root).sum(1)))[:, None]
+            cov = (root[:, None] * root[None]).sum(2)
+        mean = mean[..., None]
+        if exact:
+            trend = (values["x_trend"] * _entries(frame.spread, exact) / spread[:, None]) @ _entries(z, exact)
+            mean = mean + (trend[:, None] if several else trend)
+        share = jax.nn.softmax(jnp.append(values["x_weight"], 0.0))[:, None] if several else 1.0
+        return Gaussians(share, mean, cov[..., None])
+
+    def in_words(self, along_surface: bool) -> str:
+        shape = "one Gaussian" if self.components == 1 else f"a mixture of {self.components} Gaussians"
+        return f"come from {shape}, fitted to the data"
+
+
+@dataclass(frozen=True)
+class IntegratedPopulation(Population):
+    """One Gaussian under a line without error bars, whose mean and covariance leave the likelihood in closed form.
+
+    For the unit normal n and the rows' covariance S, that leaves the factor (n' inv(S) n)**(-(N - 1) / 2).
+    """
+
+    maximised: bool = False  # over, and not integrated over
+
+    integrated: ClassVar[bool] = True
+
+    @property
+    def shortcuts(self) -> Shortcut:
+        return Shortcut.ALL
+
+    def log_integral(self, normal: Array, sigma: Array, constants: Constants, exact_count: int) -> Array:
+        """S has the rising `variances` along the `axes`."""
+        variances = constants.extra["variances"]
+        along = jnp.square(constants.extra["axes"] @ normal)
+        along /= along.sum()
+        log_volume = jnp.log(jnp.sum(along * (variances[0] / variances)))
+        if self.maximised:
+            return -0.5 * constants.count * log_volume
+        # The variance along the surface must exceed sigma**2, or every principal axis would be a mode.
+        # `least` is the smallest such variance: exactly for one predictor, and closely for more.
+        gaps = jnp.maximum(variances[1:] - variances[0], 1e-12 * variances[0])
+        least = variances[0] + along[0] / (along[0] / gaps[0] + jnp.sum(along[1:] / gaps))
+        freedom = jnp.maximum(constants.count - 1 - exact_count, 1.0)
+        # Wilson and Hilferty's form of the chi-square distribution function.
+        ratio = jnp.exp(jnp.log(constants.count * least / (freedom * jnp.square(sigma))) / 3)
+        score = (ratio - 1 + 2 / (9 * freedom)) * jnp.sqrt(4.5 * freedom)
+        return -0.5 * freedom * log_volume + _log_normal_cdf(score)
+
+    def in_words(self, along_surface: bool) -> str:
+        return GaussianPopulation().in_words(along_surface)
+
+
+def population_with(components: int) -> Population:
+    return GaussianPopulation(components) if components else FlatPopulation()
+
+
+def _entries(array: Array, columns: tuple[int, ...]) -> Array:
+    if columns == tuple(range(columns[0], columns[-1] + 1)):
+        return array[columns[0] : columns[-1] + 1]
+    return jnp.stack([array[column] for column in columns])
+
+
+def detrended(likelihood: Any, cov: Array) -> tuple[Array, Array]:
+    """From the columns' covariance: the noisy predictors' trend in the exact ones, and what remains."""
+    noisy, exact = np.array(likelihood.noisy), np.array(likelihood.noiseless, int)
+    across = cov[..., noisy[:, None], exact]
+    trend = across @ np.linalg.pinv(cov[..., exact[:, None], exact], hermitian=True) if likelihood.noiseless else across
+    return trend, cov[..., noisy[:, None], noisy] - trend @ across.mT
+
+
+def without_noise(observed: Array, noise: Array, least: float = 0.1) -> Array:
+    """`observed - noise`, but nowhere less than the share `least` of `observed`."""
+    root = np.linalg.cholesky(observed + 1e-14 * np.eye(observed.shape[-1]))
+    inverse = np.linalg.inv(root)
+    noise_share, axes = np.linalg.eigh(inverse @ noise @ inverse.mT)
+    root = root @ axes * np.sqrt(np.maximum(1 - noise_share, least))[..., None, :]
+    return root @ root.mT
+
+
+def _log_normal_cdf(score: Array) -> Array:
+    """Within 0.01 of the true cdf, with the same quadratic tail, and far cheaper to compile."""
+    return -jnp.logaddexp(0.0, -score * jnp.sqrt(8 / math.pi + 0.25 * score * score))

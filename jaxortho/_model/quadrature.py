@@ -1,0 +1,156 @@
+"""Nodes for the integral over each row's true x, placed where that row's mass is.
+
+Gauss-Newton steps find the integrand's peak m and precision H. The nodes are then m + inv(chol(H))' u, for the nodes u of
+a rule for a standard normal (adaptive Gauss-Hermite quadrature: Liu and Pierce 1994). Arrays are (nodes, searches, ..., rows).
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+
+from jaxortho._model.projection import partials
+from jaxortho._model.row_matrices import Factor, Vector, dot
+from jaxortho._runtime.arrays import Array
+
+SEARCH_STEPS = 4
+_REACH = 6.5  # of an even grid, in standard deviations
+_HALVINGS = 20
+
+
+class Quadrature(NamedTuple):
+    """`points` nodes along each axis, around each of `searches` peaks.
+
+    Two searches find both places where a row near a turning point may lie. None lays an even grid over
+    all that x alone allows, which suits narrow peaks and the edge of a domain.
+    """
+
+    searches: int
+    points: int
+
+    def size(self, noisy: int) -> int:
+        return max(self.searches, 1) * (self.points**noisy if noisy <= 3 else self.points * 2 * noisy)
+
+
+def ladder(noisy: int, many_rows: bool) -> list[tuple[Quadrature, Quadrature]]:
+    """Pairs of a rule to try and a finer one to check it against, in the order of trying."""
+    options: dict[int, tuple[list[tuple[int, int]], ...]] = {
+        1: ([(1, 5), (1, 9), (2, 16), (0, 64), (0, 256)], [(0, 96), (2, 48)], [(0, 600)]),
+        2: ([(1, 3), (1, 6), (1, 12), (0, 32)], [(1, 20), (0, 48)]),
+        3: ([(1, 3), (1, 5), (1, 8)], [(1, 11)]),
+    }
+    rules, *checks = options.get(noisy, ([(1, 1), (1, 16)], [(1, 64)]))
+    if many_rows and noisy <= 2:
+        # A rule's gradient is less exact than its value. With many rows, the cheapest one's error shows.
+        rules = rules[1:]
+    return [(Quadrature(*rule), Quadrature(*check)) for tier in checks for rule in rules for check in tier]
+
+
+def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[np.ndarray, np.ndarray]:
+    """Points (noisy, nodes) on the scale of a standard normal, and log weights for a plain integral."""
+    if noisy > 3:
+        # Laplace's approximation as a cubature: points on the axes, and turned copies of them.
+        turns = np.linalg.qr(np.random.default_rng(0).standard_normal((rule.points, noisy, noisy)))[0]
+        shares = (np.arange(rule.points) + 0.5) / rule.points
+        squares = scipy.special.chdtri(noisy, shares)
+        points = np.concatenate([turns, -turns], 2) * np.sqrt(squares * noisy / squares.mean())[:, None, None]
+        points = np.concatenate(list(points), 1)
+        return points, 0.5 * (np.square(points).sum(0) + noisy * math.log(2 * math.pi)) - math.log(points.shape[1])
+    if rule.searches:
+        line, weight = scipy.special.roots_hermitenorm(rule.points)
+        log_weight = np.log(weight) + 0.5 * line**2
+    else:
+        line, spacing = np.linspace(-_REACH, _REACH, rule.points, retstep=True)
+        log_weight = np.full(rule.points, np.log(spacing))
+    index = np.array(list(itertools.product(range(rule.points), repeat=noisy))).T
+    return line[index], log_weight[index].sum(0)
+
+
+class _Quadratic(NamedTuple):
+    squares: Array
+    step: list[Array]
+    precision: list[list[Array]]
+
+
+def _gauss_newton(residuals: Callable[[Vector], list[Array]], shift: Vector) -> _Quadratic:
+    value, slopes = partials(residuals, shift)
+    precision = [[dot(a, b) + 0 * shift[0] for b in slopes] for a in slopes]
+    step = Factor(precision).solve([-dot(slope, value) for slope in slopes])
+    return _Quadratic(dot(value, value), step, precision)
+
+
+def nodes(
+    rule: Quadrature, from_x: Callable[[Vector], list[Array]], from_y: Callable[[Vector], list[Array]], zero: Vector
+) -> tuple[list[Array], Array, Array]:
+    """Shifts of x with leading axes (nodes, searches), and their weights as a determinant and a logarithm.
+
+    The integrand is about `exp(-sum(r**2) / 2)` over the residuals of `from_x`, which are linear, and `from_y`.
+    """
+    alone = _gauss_newton(from_x, [entry[None] for entry in zero])
+    centre, precision = alone.step, alone.precision
+    if rule.searches:
+        sides = np.array([0.0] if rule.searches == 1 else [-2.0, 2.0]).reshape(-1, *[1] * zero[0].ndim)
+        start = [own + side for own, side in zip(centre, Factor(precision).unwhiten([sides] * len(zero)))]
+        centre, precision = _search(lambda shift: from_x(shift) + from_y(shift), start, precision, rule.searches**2)
+    points, log_weight = (a.reshape(*a.shape, *[1] * centre[0].ndim) for a in _standard_nodes(rule, len(zero)))
+    factor = Factor(precision)
+    if not rule.searches and len(zero) == 1:
+
+        def defined(point: Array) -> Array:
+            return jnp.isfinite(sum(from_y([centre[0] + factor.unwhiten([point])[0]])))
+
+        moved, log_weight = _within_domain(points[0], log_weight, defined, centre[0])
+        points = moved[None]
+    shifts = [own + away for own, away in zip(centre, factor.unwhiten(list(points)))]
+    if rule.searches == 2:
+        # Each search answers for the part of the mass that its own Gaussian covers better.
+        other = [[entry[::-1] for entry in row] for row in precision]
+        away = [shift - own[::-1] for shift, own in zip(shifts, centre)]
+        squares = dot(away, [dot(row, away) for row in other]) - np.square(points).sum(0)
+        log_weight = log_weight - jax.nn.softplus(
+            0.5 * (jnp.log(Factor(other).determinant / factor.determinant) - squares)
+        )
+    return shifts, factor.determinant, log_weight
+
+
+def _within_domain(
+    points: Array, log_weight: Array, defined: Callable[[Array], Array], like: Array
+) -> tuple[Array, Array]:
+    """A row's even grid, moved to end where the function does, as x**b at 0. It is dense there, as slopes are steep."""
+    ends = jnp.stack([0 * like - _REACH, 0 * like + _REACH])
+    whole = defined(ends)
+    inside = jnp.where(defined(0 * like), 0.0, jnp.where(whole[0], -_REACH, _REACH))
+
+    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (bracket[0] + bracket[1]) / 2
+        valid = defined(middle)
+        return jnp.where(valid, middle, bracket[0]), jnp.where(valid, bracket[1], middle)
+
+    (low, high), _ = jax.lax.fori_loop(0, _HALVINGS * ~whole.all(), halve, (jnp.where(whole, ends, inside), ends))
+    # A cubic from 0 to 1, whose slope is 0 at an edge and 1 at an open end.
+    u, (at_low, at_high) = (points + _REACH) / (2 * _REACH), 1.0 - whole
+    cubic = u + u * (1 - u) * (at_high * u - at_low * (1 - u))
+    slope = 1 + at_high * u * (2 - 3 * u) - at_low * (1 - u) * (1 - 3 * u)
+    return low + (high - low) * cubic, log_weight + jnp.log(abs(slope) * (high - low) / (2 * _REACH))
+
+
+def _search(residuals: Callable[[Vector], list[Array]], start: Vector, widest: Any, effort: int) -> tuple[Any, Any]:
+    """Gauss-Newton steps that halve when they fail to improve. Returns the peak and its precision."""
+
+    def step(_: Array, carry: Any) -> Any:
+        shift, best = carry
+        trial = [own + move for own, move in zip(shift, best.step)]
+        found = _gauss_newton(residuals, trial)
+        better = (found.squares <= best.squares) & jnp.isfinite(sum(found.step))
+        shorter = best._replace(step=[move / 3 for move in best.step])
+        return jax.tree.map(lambda a, b: jnp.where(better, a, b), (trial, found), (shift, shorter))
+
+    zero = jnp.zeros_like(start[0])
+    unknown = _Quadratic(zero + jnp.inf, [zero] * len(start), jax.tree.map(lambda entry: entry + zero, widest))
+    shift, best = jax.lax.fori_loop(0, SEARCH_STEPS * effort, step, (list(start), unknown))
+    return shift, best.precision

@@ -1,0 +1,14 @@
+"""The fast paths that rest on assumptions. One is taken only if the surface, the noise and the population all allow it.
+
+So a new part is slow until it opts in, and never wrong.
+"""
+
+from enum import Flag, auto
+
+
+class Shortcut(Flag):
+    NONE = 0
+    MOMENTS = auto()  # with equal errors and no limits, a row's log-likelihood is quadratic in the row
+    STAND_INS = auto()  # rows are independent and the likelihood is smooth, so a subsample or a polynomial may do
+    CALIBRATION = auto()  # rows are independent, and their residuals are as `_calibration` takes them to be
+    ALL = MOMENTS | STAND_INS | CALIBRATION

@@ -1,0 +1,44 @@
+"""Each row's true point under fitted parameters."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxortho._data.frame import Frame
+from jaxortho._data.row_source import RowSource
+from jaxortho._data.rows import Rows, padded
+from jaxortho._model.likelihood import Surface
+from jaxortho._parameters.shapes import Shapes, unflatten
+from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.engine import Engine
+
+
+class Locating(NamedTuple):
+    surface: Surface
+    shapes: Shapes
+    nearest: bool  # least squares takes the nearest point; the other rules, the expected one
+
+
+def _kernel(static: Locating, draws: Array, frame: Frame, rows: Rows) -> tuple[None, Array]:
+    surface, shapes, nearest = static
+
+    def add(total: Array, flat: Array) -> tuple[Array, None]:
+        values = unflatten(shapes, flat)
+        if nearest:
+            weighed = surface.scattered(surface.noise.with_sigma(values, 1 / frame.metric.max()), rows, frame)[0][1]
+            point, outlier = rows.z + surface.foot(values, weighed, frame).shift, jnp.zeros(rows.size)
+        else:
+            point, outlier = surface.locate(values, rows, frame)
+        return total + jnp.concatenate([point, outlier[None]]), None
+
+    return None, jax.lax.scan(add, jnp.zeros((len(rows.z) + 1, rows.size)), draws)[0] / len(draws)
+
+
+def locate(structure: Locating, draws: Array, frame: Frame, rows: Rows, engine: Engine) -> tuple[Array, Array]:
+    """True points in the user's units and outlier probabilities, averaged over (data sets, draws, parameters)."""
+    source = RowSource.of(padded(frame.standardise(rows)), engine)
+    ((_, _, found),) = source.scan(_kernel, structure, draws, frame, width=4 * structure.surface.width)
+    found = np.asarray(found)[..., : rows.size]
+    return frame.restore(found[:, :-1]), found[:, -1]

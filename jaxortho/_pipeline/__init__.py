@@ -1,0 +1,1 @@
+"""Joins the layers: pose, solve, calibrate and summarise, for one data set or a batch."""

@@ -1,0 +1,70 @@
+"""A whole `Fit` of one data set, with what predictions and checks will need."""
+
+import jax
+import numpy as np
+
+from jaxortho._data.frame import Frame
+from jaxortho._data.overview import Overview
+from jaxortho._data.rows import covariance_matrices, pick
+from jaxortho._parameters.stated import stated_priors
+from jaxortho._pipeline.posing import Job
+from jaxortho._pipeline.solving import solve
+from jaxortho._pipeline.summarising import catalogue_of, summarise
+from jaxortho._results.fit import Fit, Fitted
+from jaxortho._results.summary import Frozen
+from jaxortho._runtime.arrays import Array, to_host
+
+_BINS, _EXAMPLES = 8, 16
+
+
+def _error_bars(overview: Overview) -> tuple[Array, Array]:
+    """Examples of the error bars along the first predictor, which new rows are taken to resemble."""
+    if overview.equal_errors[0]:
+        return covariance_matrices(overview.high), np.empty(0)
+    x, size = overview.sample.z[0, 0], _BINS * _EXAMPLES
+    order = np.argsort(x)
+    ends = np.cumsum(overview.telling[0, order])
+    chosen = order[np.searchsorted(ends, (np.arange(size) + 0.5) / size * ends[-1])]
+    matrices = covariance_matrices(pick(overview.sample, chosen[None]))[0]
+    return matrices.reshape(_BINS, _EXAMPLES, *matrices.shape[1:]), x[chosen].reshape(_BINS, -1)[1:, :2].mean(1)
+
+
+def fit_one(job: Job) -> Fit:
+    (((_, problem, overview, _), outcome),) = solve(job)
+    outcome = outcome._replace(values=np.asarray(outcome.values))
+    figures, diagnostics = summarise(problem, outcome, keep_draws=True)
+    constants, request = problem.constants, job.request
+    frame = Frame(*(array[0] for array in constants.frame))
+    root = overview.moments.factor[0] / frame.spread
+    errors, edges = _error_bars(overview)
+    fitted = Fitted(
+        problem.posterior.likelihood,
+        frame,
+        problem.posterior.shapes,
+        outcome.values[0],
+        None if outcome.cov is None else outcome.cov[0],
+        stated_priors(problem.posterior.parameter_map, constants.parameter_table[0]),
+        float(constants.count[0]),
+        int(overview.rows[0]),
+        bool(overview.has_limits[0]),
+        root.T @ root / constants.count[0],
+        errors / np.outer(frame.spread, frame.spread),
+        edges,
+        np.stack([overview.low.z[0, :, 0], overview.high.z[0, :, 0]]),
+        None if outcome.uncalibrated is None else np.asarray(outcome.uncalibrated[0]),
+        tuple((overview.tally[0] * [1, 1, request.data.missing == "drop"]).tolist()),
+        None if outcome.unsampled is None else outcome.unsampled[0],
+    )
+    figures, diagnostics, stats = jax.tree.map(lambda array: array[0], (figures, diagnostics, to_host(outcome.stats)))
+    return Fit(
+        figures,
+        catalogue_of(problem),
+        Frozen(diagnostics),
+        request.data.layout,
+        request.model,
+        job.rule,
+        job.seed,
+        fitted,
+        stats and Frozen(stats),
+        request.data,
+    )

@@ -1,0 +1,41 @@
+"""The one path from data to an answer, for one data set or many: pose, solve, calibrate."""
+
+from collections.abc import Iterator
+
+from jaxortho._calibration.case import Terms
+from jaxortho._calibration.stage import calibrate
+from jaxortho._inference.outcome import Outcome, without_fitting
+from jaxortho._inference.problem import Posed, Problem
+from jaxortho._model.shortcuts import Shortcut
+from jaxortho._pipeline.posing import Job, pose
+from jaxortho._rules.rule import Run
+from jaxortho._runtime.arrays import groups
+from jaxortho._runtime.exceptions import require
+
+
+def solve(job: Job) -> Iterator[tuple[Posed, Outcome]]:
+    for group in pose(job):
+        settled = group.problem.no_answer | group.problem.perfect_fit
+        for own in groups(settled):
+            part = group.take(own)
+            if settled[own[0]]:
+                yield part, without_fitting(part.problem, job.rule.draw_shape)
+            else:
+                yield part, calibrate(_terms(job, part.problem), job.engine, part, _apply_rule(job, part))
+
+
+def _apply_rule(job: Job, posed: Posed) -> Outcome:
+    layout, problem = job.request.data.layout, posed.problem
+    outcome = job.rule.solve(problem, Run(job.engine, job.seed, job.numbers[posed.members], layout.names[: layout.p]))
+    if problem.quadrature_error is not None:
+        outcome.diagnostics["quadrature_error"] = problem.quadrature_error
+    return outcome
+
+
+def _terms(job: Job, problem: Problem) -> Terms:
+    data, model, needs, *_ = job.request
+    possible = Shortcut.CALIBRATION in problem.posterior.likelihood.shortcuts
+    wanted = job.rule.calibrates(model.calibrated_by_default and possible)
+    require(possible or not wanted, "This model cannot be calibrated. Leave out calibrate=True.")
+    has_priors = bool(model.priors or getattr(model, "bounds", None))
+    return Terms(data, wanted, needs, has_priors, model.has_surface and model.scatter != "auto")

@@ -1,0 +1,182 @@
+"""Pose a Curve or Implicit model on data. A first, cheap fit gives the start and the default priors."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from jaxortho._data.frame import Frame
+from jaxortho._data.overview import Overview
+from jaxortho._data.row_source import RowSource
+from jaxortho._data.rows import Rows
+from jaxortho._inference.problem import Problem
+from jaxortho._inference.squares import tolerance_on_sample
+from jaxortho._model.curve import CurveSurface
+from jaxortho._model.function_surface import FunctionSurface
+from jaxortho._model.implicit import ImplicitSurface
+from jaxortho._model.noise import GaussianNoise
+from jaxortho._model.population import FlatPopulation, population_with
+from jaxortho._parameters.building import Parameter
+from jaxortho._parameters.choices import Choices
+from jaxortho._parameters.needs import FOR_A_MODE, FOR_LEAST_SQUARES, Needs
+from jaxortho._planning.curve_search import searched
+from jaxortho._planning.first_fit import FirstFit, first_fit
+from jaxortho._planning.function_start import (
+    as_given,
+    check_starts,
+    from_first_fit,
+    function_of,
+    problem_with,
+    status_despite_priors,
+)
+from jaxortho._planning.line_start import cloud_of, precision_weights
+from jaxortho._planning.mixing import is_mixed, with_mixing
+from jaxortho._planning.population_choice import components_for_a_curve, non_normality, population_parameters
+from jaxortho._planning.quadrature_plan import with_quadrature
+from jaxortho._planning.request import (
+    Request,
+    flag_rows_without_noise,
+    flag_too_few,
+    frame_for,
+    noise_of,
+    noisy_predictors,
+    resolve_scatter,
+    standardised,
+    stated_components,
+    weigh_for_least_squares,
+)
+from jaxortho._planning.scatter_start import least_squares_sigma
+from jaxortho._runtime.arrays import Array, groups, take
+from jaxortho._runtime.exceptions import require
+from jaxortho._runtime.status import Code, Status
+from jaxortho._thresholds import (
+    CURVE_MIXTURE_PREDICTORS,
+    LEAST_ROWS_FOR_A_MIXTURE,
+    MAX_NOISY,
+    NOT_NORMAL_ON_A_CURVE,
+    SAMPLE_ROWS,
+)
+
+
+def check_curve(request: Request, overview: Overview, faults: Status) -> None:
+    layout, free = request.data.layout, check_starts(request, faults)
+    flag_too_few(faults, overview, -(-(free + bool(resolve_scatter(request))) // max(layout.q, 1)))
+    constant = (overview.low.z == overview.high.z)[:, : layout.p, 0].all(1)
+    faults.flag(Code.BAD_DATA, constant & (free > max(layout.q, 1)), "x is constant.")
+    along_y = layout.q and not request.needs.distances
+    flag_rows_without_noise(faults, request, overview, slice(layout.p if along_y else 0, None))
+
+
+def plan_curve(request: Request, overview: Overview, source: RowSource) -> Iterator[tuple[Array, Problem]]:
+    """Or an implicit surface, which has no y."""
+    data, model, needs, starts, _ = request
+    layout, count, function = data.layout, overview.moments.count, function_of(request)
+    frame = frame_for(request, overview, source)
+    sample, noisy = frame.standardise(overview.sample), noisy_predictors(request, overview, frame)
+    scatter, implicit = resolve_scatter(request), not layout.q
+    stated = 0 if implicit or needs.distances else stated_components(model)
+    require(layout.q <= 1 or stated or stated is None or scatter != "orthogonal" or needs.distances, _FLAT)
+    components = np.full(len(count), 1 if stated is None else stated)
+    if stated is None and not needs.own_values:
+        # On a curve the population's shape matters, so one Gaussian is kept only where x looks like one.
+        telling = sample._replace(weight=overview.telling)
+        mixed = (non_normality(telling, noisy, count) > NOT_NORMAL_ON_A_CURVE) & (count >= LEAST_ROWS_FOR_A_MIXTURE)
+        mixed &= noisy.sum(1) <= CURVE_MIXTURE_PREDICTORS
+        components[mixed] = components_for_a_curve(telling, noisy, count)[mixed]
+    components[~noisy.any(1)] = 0
+    for members in groups(noisy, components, count > SAMPLE_ROWS, overview.high.var.any((1, 2))):
+        columns = tuple(np.flatnonzero(noisy[members[0]]).tolist())
+        require(len(columns) <= MAX_NOISY or not _needs_nodes(request), _MANY.format(len(columns)))
+        surface = (ImplicitSurface if implicit else CurveSurface)(
+            p=layout.p,
+            q=layout.q,
+            noise=noise_of(request),
+            noisy=columns,
+            population=population_with(int(components[members[0]])),
+            function=function,
+        )
+        own_starts, own_survey, own_frame, own_sample = take((starts, overview, frame, sample), members)
+        planner = _Planner(request._replace(starts=own_starts), surface, own_survey, own_frame, own_sample)
+        if needs.distances:
+            yield members, planner.least_squares(source.take(members))
+        else:
+            for subset, problem in planner.with_likelihood(source.take(members)):
+                yield members[subset], problem
+
+
+_FLAT = "A flat population with orthogonal scatter needs a single response."
+_MANY = f"A curve with {{}} noisy predictors is past the limit of {MAX_NOISY}. Use ODR, or mark exact columns."
+
+
+def _needs_nodes(request: Request) -> bool:
+    return bool(request.data.layout.q) and not request.needs.distances
+
+
+class _Planner:
+    def __init__(
+        self, request: Request, surface: FunctionSurface, overview: Overview, frame: Frame, sample: Rows
+    ) -> None:
+        assert request.starts is not None
+        self.request, self.surface, self.overview, self.frame, self.sample = request, surface, overview, frame, sample
+        self.choices, self.starts, self.count = Choices(request.model), request.starts, overview.moments.count
+
+    def squares_problem(self, choices: Choices, source: RowSource, sample: Rows) -> Problem:
+        surface = replace(self.surface, noise=GaussianNoise(self.surface.noise.scatter), population=FlatPopulation())
+        parameters = [*as_given(self.starts), least_squares_sigma(surface.noise.scatter, len(self.count))]
+        return problem_with(surface, parameters, choices, FOR_LEAST_SQUARES, self.frame, self.overview, source, sample)
+
+    def least_squares(self, source: RowSource) -> Problem:
+        stand_in, unit = weigh_for_least_squares(self.surface.noise.scatter, self.frame)
+
+        def weigh(rows: Rows) -> Rows:
+            return rows._replace(var=rows.var + stand_in)
+
+        sample = weigh(self.sample)
+        problem = self.squares_problem(
+            self.choices, standardised(source, sample, lambda rows: weigh(self.frame.standardise(rows))), sample
+        )
+        problem.constants.extra["unit"] = unit
+        found = searched(problem.on_sample(sample), tolerance_on_sample(problem), quick=True)
+        return replace(found, source=problem.source, rows=problem.rows)
+
+    def with_likelihood(self, source: RowSource) -> Iterator[tuple[Array, Problem]]:
+        surface, frame, sample, needs = self.surface, self.frame, self.sample, self.request.needs
+        of_function = self.choices.only(surface.function.names)
+        first = first_fit(self.squares_problem(of_function, source, sample), surface, self.overview.telling)
+        parameters, status = from_first_fit(first.problem, first.optimum, first.root, surface.function.names, needs)
+        mixed = is_mixed(first.problem) & status.ok
+        status = status_despite_priors(first.problem, first.optimum, of_function, status)
+        parameters += first.scatter + self.population(first)
+        source = standardised(source, sample, frame.standardise)
+
+        def posed_for(needs: Needs) -> Problem:
+            problem = problem_with(surface, parameters, self.choices, needs, frame, self.overview, source, sample)
+            return _mixed_like(first, mixed, problem) if mixed.any() and not needs.own_values else problem
+
+        perfect_fit = first.perfect & status.ok & (not self.choices.mentions("sigma"))
+        problem = replace(posed_for(needs), status=status, no_answer=~status.ok, perfect_fit=perfect_fit)
+        if surface.q and surface.noisy:
+            # A grid's position has no scale, so its rules are compared as an optimiser's would be.
+            trial = posed_for(FOR_A_MODE if needs.own_values else needs).on_sample(sample)
+            root = np.where(mixed[:, None, None], np.eye(first.root.shape[1]), first.root)
+            yield from with_quadrature(problem, trial, root)
+        else:
+            yield np.arange(problem.members), problem
+
+    def population(self, first: FirstFit) -> list[Parameter]:
+        surface, telling = self.surface, self.sample._replace(weight=self.overview.telling)
+        if not surface.population.components:
+            return []
+        cloud = cloud_of(telling, precision_weights(telling))
+        noise = cloud.noise * (
+            np.square(first.scatter[0].start)[:, None, None] if surface.noise.scatter == "errors" else 1
+        )
+        noise = noise + first.added * np.eye(surface.p + surface.q)
+        return population_parameters(surface, self.frame, cloud.mean, cloud.cov, noise, telling)
+
+
+def _mixed_like(first: FirstFit, mixed: Array, problem: Problem) -> Problem:
+    """A parameter's unit is its own spread, so the mixing is its covariance's root with rows of length 1."""
+    root = first.problem.posterior.parameter_map.mixing(first.problem.constants.parameter_table) @ first.root
+    mixing = root / np.linalg.norm(root, axis=-1, keepdims=True)
+    return with_mixing(problem, np.where(mixed[:, None, None], mixing, np.eye(root.shape[-1])))

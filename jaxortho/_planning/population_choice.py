@@ -1,0 +1,118 @@
+"""Which population the true x get by default, with its start and its priors."""
+
+import numpy as np
+
+from jaxortho._data.frame import Frame
+from jaxortho._data.rows import Rows
+from jaxortho._model.likelihood import Surface
+from jaxortho._model.population import detrended, without_noise
+from jaxortho._parameters.building import Parameter
+from jaxortho._parameters.parameter_map import Role
+from jaxortho._parameters.priors import LogNormal, Normal
+from jaxortho._runtime.arrays import Array, diagonal, outer
+from jaxortho._thresholds import (
+    BARS_GO_WITH_VALUES,
+    CURVE_COMPONENTS,
+    EDGED_KURTOSIS,
+    EDGED_SKEW,
+    LEAST_ROWS_FOR_A_MIXTURE,
+    PRIOR_REACH,
+    ROWS_FOR_MORE_COMPONENTS,
+)
+
+
+def _parameters(surface: Surface, frame: Frame, mean: Array, cov: Array, noise: Array, sample: Rows) -> list[Parameter]:
+    """Starts and default priors, from the standardised columns' mean, covariance and typical noise."""
+    noisy, exact, several = list(surface.noisy), list(surface.noiseless), surface.population.components > 1
+    trend, observed = detrended(surface, cov)
+    true = without_noise(observed, noise[:, noisy][:, :, noisy])
+    centre, spread = frame.centre[:, noisy], frame.spread[:, noisy]
+    reach = spread * np.sqrt(diagonal(observed))
+    location = mean[:, noisy] - (trend @ mean[:, exact, None])[..., 0]
+    sd, root = spread * np.sqrt(diagonal(true)), np.linalg.cholesky(true)
+    mixing = (root / diagonal(root)[..., None])[:, *np.tril_indices(len(noisy), -1)]
+    per_unit = outer(spread, 1 / frame.spread[:, exact])
+    slopes = Parameter("x_trend", trend * per_unit, per_unit, (Normal, trend * per_unit, PRIOR_REACH * per_unit))
+    if not several:
+        start = centre + spread * location
+        return [
+            Parameter("x_mean", start, reach, (Normal, start, PRIOR_REACH * reach)),
+            Parameter("x_sd", sd, sd, (LogNormal, np.log(reach), 1.0), "positive"),
+            Parameter("x_mixing", mixing, 1 + abs(mixing), (Normal, mixing, 2 + 2 * abs(mixing))),
+            slopes,
+        ]
+    points = sample.z[:, noisy] - trend @ sample.z[:, exact]
+    start = centre[:, None] + spread[:, None] * _slice_means(
+        points, sample.weight, observed, surface.population.components
+    )
+    reach, sd, mixing = (np.repeat(a[:, None], surface.population.components, 1) for a in (reach, 0.5 * sd, mixing))
+    odds = np.zeros((len(cov), surface.population.components - 1))
+    shape = [
+        Parameter("x_mean", start, reach, (Normal, start, 2 * reach)),
+        Parameter("x_sd", sd, 2 * sd, (LogNormal, np.log(sd), 1.0), "positive"),
+        Parameter("x_mixing", mixing, 1 + abs(mixing), (Normal, mixing, 1 + abs(mixing))),
+        Parameter("x_weight", odds, odds + 2, (Normal, 0.0, 2.0)),
+    ]
+    return [*(parameter._replace(follows=True) for parameter in shape), slopes]
+
+
+def population_parameters(
+    surface: Surface, frame: Frame, mean: Array, cov: Array, noise: Array, sample: Rows
+) -> list[Parameter]:
+    return [own._replace(role=Role.POPULATION) for own in _parameters(surface, frame, mean, cov, noise, sample)]
+
+
+def _slice_means(points: Array, weight: Array, cov: Array, slices: int) -> Array:
+    """The means of equal slices of the cloud along its longest axis, (data sets, slices, columns)."""
+    axis = np.linalg.eigh(cov + 0.01 * np.ones_like(cov))[1][..., -1]
+    order = np.argsort(np.einsum("bj,bjn->bn", axis * np.sign(axis[:, :1] + 1e-9), points), -1)
+    weight = np.take_along_axis(weight, order, -1) * (slices / weight.sum(-1, keepdims=True))
+    upto = np.cumsum(weight, -1)[:, None] - np.arange(slices)[:, None]
+    inside = np.clip(upto, 0, 1) - np.clip(upto - weight[:, None], 0, 1)
+    return inside @ np.take_along_axis(points, order[:, None], -1).mT
+
+
+def _standard_scores(values: Array, weight: Array) -> Array:
+    share = (weight / weight.sum(-1, keepdims=True))[..., None]
+    centred = values - values @ share
+    return centred / np.sqrt(np.square(centred) @ share + 1e-20)
+
+
+def _shape(sample: Rows, noisy: Array) -> tuple[Array, Array]:
+    """The skewness and excess kurtosis of the noisy predictors, and 0 for the others."""
+    scores = _standard_scores(sample.z[:, : noisy.shape[1]], sample.weight)
+    share = (sample.weight / sample.weight.sum(-1, keepdims=True))[..., None]
+    squares = scores * scores
+    return noisy * ((squares * scores) @ share)[..., 0], noisy * (((squares * squares) @ share)[..., 0] - 3)
+
+
+def non_normality(sample: Rows, noisy: Array, count: Array) -> Array:
+    """The largest Jarque-Bera statistic among the noisy predictors; chi-square with 2 degrees each."""
+    skew, kurtosis = _shape(sample, noisy)
+    return np.minimum(count, sample.size) * (skew**2 / 6 + kurtosis**2 / 24).max(1)
+
+
+def components_for_a_curve(sample: Rows, noisy: Array, count: Array) -> Array:
+    """More rows reveal more of a misfit, and a population with a sharp edge needs more Gaussians to follow it."""
+    skew, kurtosis = _shape(sample, noisy)
+    edged, tier = (
+        ((kurtosis < EDGED_KURTOSIS) | (abs(skew) > EDGED_SKEW)).any(1),
+        np.digitize(count, ROWS_FOR_MORE_COMPONENTS),
+    )
+    return np.array(CURVE_COMPONENTS)[tier + edged]
+
+
+def errors_follow_values(sample: Rows, count: Array) -> Array:
+    """Whether any column's error size goes with any column's value, or with its distance from the middle."""
+    if sample.var.shape[-1] == 1:
+        return np.zeros(len(count), bool)
+    typical = sample.var @ sample.weight[..., None] / count[:, None, None]
+    sizes = _standard_scores(np.log(sample.var + 1e-3 * typical + 1e-300), sample.weight)
+    # A larger error throws a row further out, which is no such news.
+    spread = np.maximum(1 - typical, 0.05) + sample.var
+    values = _standard_scores(np.concatenate([sample.z, abs(sample.z) / np.sqrt(spread)], 1), sample.weight)
+    correlation = (sizes * sample.weight[:, None]) @ values.mT / count[:, None, None]
+    by_chance = np.sqrt(2 * np.log(correlation[0].size)) + BARS_GO_WITH_VALUES
+    return (abs(correlation).max((1, 2)) * np.sqrt(np.minimum(count, sample.size)) > by_chance) & (
+        count >= LEAST_ROWS_FOR_A_MIXTURE
+    )

@@ -1,0 +1,62 @@
+"""Choose each data set's quadrature: the cheapest rule whose log posterior matches one with far more nodes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from jaxortho._inference.passes import log_densities_on_all_rows
+from jaxortho._inference.problem import Problem
+from jaxortho._model.quadrature import Quadrature, ladder
+from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.status import Code
+from jaxortho._thresholds import QUADRATURE_TOLERANCE, SAMPLE_ROWS
+
+
+def with_quadrature(problem: Problem, trial: Problem, first_root: Array) -> Iterator[tuple[Array, Problem]]:
+    """Rules are compared around the start of `trial`. `first_root` is that of the first fit's covariance."""
+    points = _near_start(trial, first_root)
+
+    @cache
+    def log_density(rule: Quadrature) -> Array:
+        return log_densities_on_all_rows(_using(trial, rule), points)
+
+    def posed(rule: Quadrature, chosen: Array) -> Iterator[tuple[Array, Problem]]:
+        if len(members := np.flatnonzero(chosen)):
+            yield members, replace(_using(problem, rule), quadrature_error=error.copy()).take(members)
+
+    comparisons = ladder(len(problem.posterior.likelihood.noisy), problem.constants.count[0] > SAMPLE_ROWS)
+    cheapest, finest = comparisons[0][0], comparisons[-1][0]
+    pending = ~problem.no_answer & ~problem.perfect_fit
+    error = np.where(pending, np.inf, 0.0)
+    for candidate, reference in comparisons:
+        if pending.any():
+            error[pending] = np.std(log_density(candidate) - log_density(reference), axis=1)[pending]
+            settled = pending & (error <= QUADRATURE_TOLERANCE)
+            pending &= ~settled
+            yield from posed(candidate, settled)
+    problem.status.flag(Code.INEXACT, pending, lambda member: _failure(log_density(finest)[member]))
+    yield from posed(finest, pending)
+    yield from posed(cheapest, problem.no_answer | problem.perfect_fit)
+
+
+def _using(problem: Problem, rule: Quadrature) -> Problem:
+    likelihood = replace(problem.posterior.likelihood, quadrature=rule)  # type: ignore[call-arg]
+    return replace(problem, posterior=replace(problem.posterior, likelihood=likelihood))
+
+
+def _near_start(trial: Problem, first_root: Array) -> Array:
+    """Steps of about a standard error: along the first fit's covariance, and apart for the other parameters."""
+    parameter_map, own = trial.posterior.parameter_map, first_root.shape[1]
+    root = np.tile(np.eye(parameter_map.size), (trial.members, 1, 1))
+    root[:, :own, :own] = np.nan_to_num(first_root / np.linalg.norm(first_root, axis=-1, keepdims=True))
+    points = np.random.default_rng(0).standard_normal((8, parameter_map.size)) @ root.mT
+    points /= np.sqrt(trial.constants.count)[:, None, None]
+    return np.clip(points, *(end[:, None] for end in parameter_map.box(trial.constants.parameter_table)))
+
+
+def _failure(log_density: Array) -> str:
+    if not np.isfinite(log_density).all():
+        return "Some rows lie wholly outside the model's domain. Leave them out, or extend the function."
+    return "The integral over true x did not converge: the curve bends too sharply within the x errors. Try ODR."

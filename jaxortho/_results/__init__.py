@@ -1,0 +1,1 @@
+"""A fit, and all that is computed from it: predictions, checks and reports."""

@@ -1,0 +1,89 @@
+"""The result of one fit."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from jaxortho._data.dataset import Dataset
+from jaxortho._data.frame import Frame
+from jaxortho._model.likelihood import Likelihood, Surface
+from jaxortho._model.population import POPULATION_NAMES
+from jaxortho._parameters.shapes import Shapes, unflatten
+from jaxortho._parameters.stated import StatedPrior
+from jaxortho._results.report import as_html, as_text
+from jaxortho._results.summary import Frozen, Summary
+from jaxortho._runtime.arrays import Array
+
+
+class Fitted(NamedTuple):
+    """What predictions and checks need beyond the reported figures. Columns are standardised by `frame`."""
+
+    likelihood: Likelihood
+    frame: Frame
+    shapes: Shapes  # of all parameters, the hidden ones too
+    values: Array  # (chains, draws, parameters), or (parameters,) for a point rule
+    value_cov: Array  # for a point rule
+    priors: tuple[StatedPrior, ...]
+    total: float  # of the counts
+    rows: int
+    limits: bool
+    cov: Array  # of the columns
+    errors: Array  # typical error covariances, (bins, examples, columns, columns)
+    edges: Array  # between those bins, in the first predictor's own units
+    extent: Array  # each column's least and greatest value, (2, columns), in the user's units
+    uncalibrated: Array = None  # the posterior's own draws, where calibration changed them
+    tally: tuple[int, ...] = (0, 0, 0)  # upper limits, lower limits and dropped rows
+    unsampled: Array = None  # (parameters, j): a root of the covariance that the draws lack, where some only follow
+
+    @property
+    def surface(self) -> Surface:
+        """The likelihood, for callers that have made sure that it has a surface."""
+        return cast(Surface, self.likelihood)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Summary):
+    """One fitted regression. It is immutable, and holds NumPy arrays in the user's units."""
+
+    fitted: Fitted | None = None
+    stats: Frozen | None = None  # the sampler's, for each draw
+    data: Dataset | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether the fit passed every check. If not, `status` says why."""
+        return bool(self.figures.status.ok)
+
+    @property
+    def status(self) -> str:
+        if not self.ok:
+            return str(self.figures.status.message)
+        if self.diagnostics.get("exact"):
+            return "ok: the points lie exactly on the surface"
+        bound = [name for name, active in zip(self.names, self.diagnostics.get("at_bound", ())) if active]
+        return f"ok, with a bound active on {', '.join(bound)}" if bound else "ok"
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """Where the rows stray from the model, in plain sentences."""
+        return tuple(self.figures.calibrated.findings)
+
+    @property
+    def population(self) -> Frozen:
+        """The population's parameters, as draws or at the optimum; empty where none were fitted."""
+        values = unflatten(self.fitted.shapes, self.fitted.values) if self.fitted else {}
+        if self.fitted and self.fitted.unsampled is not None:  # a mixture's draws are only its best values
+            root, rng = self.fitted.unsampled, np.random.default_rng(self.seed)
+            away = unflatten(
+                self.fitted.shapes, rng.standard_normal((*self.fitted.values.shape[:2], root.shape[1])) @ root.T
+            )
+            sd = values["x_sd"] * np.exp(away["x_sd"] / np.median(values["x_sd"], (0, 1)))
+            values = {name: own + away[name] for name, own in values.items()} | {"x_sd": sd}
+        return Frozen({name: values[name] for name in POPULATION_NAMES if name in values})
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)

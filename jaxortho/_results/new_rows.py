@@ -1,0 +1,108 @@
+"""The rows to predict for: their values in the fit's units, and errors like those of the fitted rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxortho._data.arguments import Arguments
+from jaxortho._data.columns import Columns, is_table, labelled, magnitudes, misplaced, require_one_index
+from jaxortho._data.dataset import Dataset, Layout
+from jaxortho._data.reader import blocks
+from jaxortho._data.rows import Rows
+from jaxortho._data.units import converted, quantity, step_factor, unit_of
+from jaxortho._results.drawn_noise import noise_kinds
+from jaxortho._results.draws import DEFAULT_PAIRS, MAX_PAIRS
+from jaxortho._results.fit import Fit, Fitted
+from jaxortho._results.given_x import standard_deviations
+from jaxortho._runtime.arrays import Array, outer
+from jaxortho._runtime.exceptions import require
+
+
+def new_rows(values: Any, errors: Any, layout: Layout, table: Any, argument: str) -> Rows:
+    """New values of the x or the y columns, with their errors, in the fit's units. Blank rows get weight 0."""
+    columns = slice(layout.p) if argument == "x" else slice(layout.p, None)
+    names, units = layout.names[columns], layout.units[columns]
+    if len(names) > 1 and (entries := labelled(values)):
+        values = {name: np.atleast_1d(entry) for name, entry in entries.items()}
+    if isinstance(values, Mapping) or (is_table(values) and (layout.named or len(Columns(values).names) > len(names))):
+        values, table = list(names), values
+    elif not (is_table(values) or isinstance(values, str) or (table is not None and isinstance(values, list | tuple))):
+        array, unit = magnitudes(values, argument), unit_of(values)
+        if array.ndim == 0 or (array.ndim == 1 and len(names) > 1):
+            values = array.reshape(1, -1) if unit is None else quantity(array.reshape(1, -1), unit)
+    reader = Arguments(table)
+    found = reader.values(values, argument)
+    require(len(found.names) == len(names), f"{argument} has {len(found.names)} columns; the fit has {list(names)}.")
+    require(not misplaced(found.names, names), f"{argument} has the columns {found.names}; the fit has {list(names)}.")
+    given_units = found.units
+    found = found._replace(names=list(names), units=[own or unit or None for own, unit in zip(found.units, units)])
+    size = found.parts[0].shape[1]
+    own_layout = Layout(names, len(names), found.scalar, False, True, units)
+    data = Dataset(own_layout, tuple(found.parts)).with_errors(reader.errors(errors, f"{argument}_err", found, size))
+    read = [rows for _, rows in blocks(data, max(size, 1))]
+    require(read, f"{argument} has no rows.")
+    require_one_index(reader.read)
+    rows, pairs = read[0], list(zip(given_units, units))
+    z = np.stack([converted(own, *pair, argument) for own, pair in zip(rows.z[0], pairs)])[None]
+    factors = [1.0 if errors is None else step_factor(*pair, f"{argument}_err") for pair in pairs]
+    return rows._replace(z=z, var=rows.var * np.square(factors)[:, None])
+
+
+def draw_count(draws: int | None, rows: int) -> int:
+    draws = int(np.clip(DEFAULT_PAIRS // 2 // rows, 20, 1000)) if draws is None else draws
+    require(
+        draws * rows <= MAX_PAIRS // 4, f"draws x rows is past the limit of {MAX_PAIRS // 4:.1e}. Predict in pieces."
+    )
+    return draws
+
+
+def errors_like_fitted(fitted: Fitted, first_x: Array, examples: Array | None) -> Array:
+    """(draws, rows, columns, columns): one example of the fitted rows' errors for each draw, or their mean."""
+    if not len(fitted.edges):
+        return fitted.errors
+    bins = np.searchsorted(fitted.edges, first_x)
+    return fitted.errors.mean(1)[None, bins] if examples is None else fitted.errors[bins, examples]
+
+
+def resized(errors: Array, variances: dict[int, Array]) -> Array:
+    """The same correlations, with other variances for some columns."""
+    if not variances:
+        return errors
+    old = standard_deviations(errors)
+    new = np.stack(
+        np.broadcast_arrays(*(np.sqrt(variances.get(j, old[..., j] ** 2)) for j in range(old.shape[-1])), old[..., 0])[
+            :-1
+        ],
+        -1,
+    )
+    corr = np.where(np.eye(old.shape[-1], dtype=bool), 1.0, np.nan_to_num(errors / outer(old, old)))
+    return corr * outer(new, new)
+
+
+def given_variances(rows: Rows, spread: Array, first: int, part: slice) -> dict[int, Array]:
+    own = rows.var[0] if rows.var.shape[-1] == 1 else rows.var[0, :, part]
+    return {first + j: (var / spread[first + j] ** 2)[None] for j, var in enumerate(own)}
+
+
+def scatter_notes(fit: Fit) -> tuple[str, ...]:
+    if not fit.figures.calibrated.uneven:
+        return ()
+    band = "band() allows for that, but interval()" if fit.figures.calibrated.method else "band() and interval()"
+    return (
+        f"The scatter is not even. {band} use{'s' * bool(fit.figures.calibrated.method)} one scatter throughout: "
+        "too narrow where it is large, and too wide where it is small.",
+    )
+
+
+def kinds_of_row(fitted: Fitted, parameters: Array, rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """For each draw and row: which example of the error bars it takes, and which component of the noise."""
+    count = len(parameters)
+
+    def order() -> Array:
+        return rng.permuted(np.broadcast_to(np.arange(count)[:, None], (count, rows)), axis=0)
+
+    examples = order() % fitted.errors.shape[1] if len(fitted.edges) else np.zeros((1, 1), int)
+    if fitted.likelihood.noise.size == 1:
+        return examples, np.zeros((1, 1), int)
+    return examples, noise_kinds(fitted, parameters, (order() + 0.5) / count)

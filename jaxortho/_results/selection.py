@@ -1,0 +1,79 @@
+"""Some of a fit's own rows, for checks and plots."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxortho._data.dataset import Dataset
+from jaxortho._data.reader import blocks
+from jaxortho._data.rows import Rows, padded
+from jaxortho._model.true_points import Locating, locate
+from jaxortho._results.draws import MAX_PAIRS, central, fitted_of, for_each_draw, with_axis
+from jaxortho._results.fit import Fit
+from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.engine import Engine
+from jaxortho._runtime.exceptions import DataError, require, require_count
+
+
+def locate_rows(fit: Fit, draws: Array, rows: Rows) -> tuple[Array, Array]:
+    fitted = fitted_of(fit)
+    structure = Locating(fitted.surface, fitted.shapes, fit.rule.needs.distances)
+    return locate(structure, draws[None], with_axis(fitted.frame), rows, Engine.for_small_work())
+
+
+class Selection:
+    """Some of a fit's rows. `rows` is how many (evenly spaced), or which; None for all, up to `most`."""
+
+    def __init__(self, fit: Fit, data: Dataset | None, rows: Any, most: float) -> None:
+        self.fit, self.fitted, data = fit, fitted_of(fit), data or fit.data
+        if data is None:
+            raise DataError("This needs the rows, which were not saved. Pass data=jo.dataset(...).")
+        require(isinstance(data, Dataset), "data must be a Dataset: jo.dataset(x, y, ...).")
+        require(data.layout.matches(fit.layout), f"data has other columns or units than the fit's, {fit.layout.names}.")
+        require(data.has_errors or not self.fitted.errors.any(), "The fit had error bars, so data needs them too.")
+        self.data = data
+        size = sum(chunk.size for chunk in data.chunks()) if data.chunks else data.size
+        if rows is None or isinstance(rows, int | np.integer):
+            require_count("rows", 1 if rows is None else rows)
+            count = int(min(size, most if rows is None else rows))
+            self.index = np.arange(count) * size // count
+            return
+        try:
+            self.index = np.arange(*rows.indices(size)) if isinstance(rows, slice) else np.arange(size)[rows].ravel()
+        except (IndexError, TypeError) as error:
+            raise DataError(f"rows must be a count, a slice, a mask or row numbers below {size}: {error}") from None
+        require(len(self.index), "rows selects nothing.")
+
+    def __iter__(self) -> Iterator[tuple[Array, Rows]]:
+        """Blocks in the user's units, each with its places in `index`."""
+        middle, start = central(self.fitted)[None], 0
+        for chunk in self.data.chunks() if self.data.chunks else [self.data]:
+            inside = np.flatnonzero((self.index >= start) & (self.index < start + chunk.size))
+            for first in range(0, len(inside), 2**15):
+                own = inside[first : first + 2**15]
+                piece = chunk.pick_rows(self.index[own] - start)
+                for _, rows in blocks(piece, 2**15, None, lambda rows: locate_rows(self.fit, middle, rows)[0]):
+                    yield own, jax.tree.map(np.asarray, rows)
+            start += chunk.size
+
+    def collect(self, compute: Callable[[Rows], Array]) -> Array:
+        """`compute` gives (..., rows) for a block. Rows that do not count get NaN."""
+        result = None
+        for own, rows, found in Engine.for_small_work().each(lambda item: (*item, compute(item[1])), self):
+            result = np.full((*found.shape[:-1], len(self.index)), np.nan) if result is None else result
+            result[..., own] = np.where(rows.weight[0] > 0, found, np.nan)
+        require(result is not None, "None of the selected rows counts.")
+        return result
+
+    def for_draws(self, function: Callable[..., Array], draws: Array) -> Array:
+        """`function(form, values, rows, frame)`, which gives (..., rows), for each draw."""
+        require(len(draws) * len(self.index) <= MAX_PAIRS, f"draws x rows is past the limit of {MAX_PAIRS:.0e}.")
+        likelihood, frame = self.fitted.likelihood, self.fitted.frame
+
+        def compute(rows: Rows) -> Array:
+            block = padded(frame.standardise(rows))
+            return for_each_draw(function, likelihood, self.fitted.shapes, draws, frame, block)[..., : rows.size]
+
+        return self.collect(compute)

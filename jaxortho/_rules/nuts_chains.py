@@ -1,0 +1,204 @@
+"""BlackJAX's No-U-Turn sampler (Hoffman and Gelman 2014) on the whitened density.
+
+The mass matrix is the identity, and only the step is tuned, by dual averaging. It adapts harder only where the diagnostics call
+for it. Records are (data sets, chains, draws, sampled + statistics).
+"""
+
+import sys
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import blackjax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from blackjax.mcmc.hmc import HMCState
+from blackjax.optimizers.dual_averaging import dual_averaging
+from jax.flatten_util import ravel_pytree
+
+from jaxortho._inference.learnt_map import identity, learn_map, mapped
+from jaxortho._inference.splitmix import SPLITMIX
+from jaxortho._inference.target import Draws, Target, whitened_log_density
+from jaxortho._model.posterior import Posterior
+from jaxortho._rules.nuts import NUTS
+from jaxortho._rules.sampler import ADVICE, judged_chains
+from jaxortho._runtime.arrays import Array, put, take
+from jaxortho._runtime.engine import Engine
+from jaxortho._runtime.progress import stage
+from jaxortho._runtime.status import Code
+from jaxortho._runtime.xla import loops
+from jaxortho._thresholds import DIVERGENT_SHARE, ESCAPED, LEAST_ACCEPTANCE
+
+STATS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "step_size")
+
+
+class Attempt(NamedTuple):
+    warmup: int
+    acceptance: float
+    thinning: int
+    # How far below the mode the start may lie. A retry starts amid the last draws, perhaps between two peaks,
+    # and a chain that thought itself at the mode would refuse every step.
+    depth: float
+
+
+ATTEMPTS = (Attempt(50, 0.6, 1, 0.0), Attempt(200, 0.9, 1, 500.0), Attempt(500, 0.99, 3, 500.0))
+
+
+class _Chains(NamedTuple):
+    posterior: Posterior
+    draws: int
+    doublings: int
+    vectorise: bool
+    elementary: bool
+
+
+def _half_orbit(size: int) -> tuple[int, float]:
+    """On a whitened Gaussian: doublings, and the step with which their leapfrogs just pass half an orbit."""
+    return (2, 1.02) if size <= 10 else (3, 0.5) if size <= 200 else (4, 0.23)
+
+
+@loops
+def _advance(
+    setting: _Chains, plan: Array, target: Target, learnt_map: Array, seeds: Array, carried: Array
+) -> tuple[Array, Array]:
+    """Iterations `first` to `last` of some chains: their state, and their records (zero elsewhere)."""
+    first, last, warmup, thinning = plan[:4].astype(int)
+    size = target.root.shape[1]
+    kernel, longest = blackjax.nuts.build_kernel(), _half_orbit(size)[1]
+    start_tuning, tune, _ = dual_averaging(gamma=0.1)
+
+    def log_density(z: Array) -> Array:
+        return whitened_log_density(setting.posterior, target, mapped(learnt_map, z))
+
+    def chain(seed: Array, carried: Array) -> tuple[Array, Array]:
+        key = jax.random.key(seed, impl=SPLITMIX)
+        # Rough values, which warm-up forgets. The true ones would take a second gradient to compile.
+        middle = HMCState(jnp.zeros(size), -0.5 * size - plan[5], jnp.zeros(size))
+        fresh, unravel = ravel_pytree((middle, start_tuning(jnp.array(longest / 2))))
+
+        def iterate(index: Array, carry: Any) -> Any:
+            state, tuning, records = carry
+            warm = index < warmup
+            # On a ladder, since tuning would otherwise blow rounding errors up into other draws.
+            step = jnp.minimum(jnp.exp(jnp.round(32 * jnp.where(warm, tuning.log_x, tuning.log_x_avg)) / 32), longest)
+            own_key = jax.random.fold_in(key, index)
+            state, info = kernel(own_key, state, log_density, step, jnp.ones(size), setting.doublings)
+            tuned = tune(tuning, plan[4] - info.acceptance_rate)
+            tuning = jax.tree.map(lambda new, old: jnp.where(warm, new, old), tuned, tuning)
+            stats = (state.logdensity, info.energy, info.acceptance_rate, info.is_divergent, info.num_integration_steps)
+            record = jnp.concatenate([state.position, jnp.array([*stats, step])])
+            # Warm-up and thinned-out draws land in a spare last row.
+            kept = ~warm & ((index - warmup) % thinning == 0)
+            row = jnp.where(kept, (index - warmup) // thinning, setting.draws)
+            return state, tuning, jax.lax.dynamic_update_index_in_dim(records, record, row, 0)
+
+        state, tuning = unravel(jnp.where(first == 0, fresh, carried))
+        blank = jnp.zeros((setting.draws + 1, size + len(STATS)))
+        state, tuning, records = jax.lax.fori_loop(first, last, iterate, (state, tuning, blank))
+        return ravel_pytree((state, tuning))[0], records[:-1]
+
+    if len(seeds) == 1:
+        return jax.tree.map(lambda leaf: leaf[None], chain(seeds[0], carried[0]))
+    return jax.vmap(chain)(seeds, carried) if setting.vectorise else jax.lax.map(lambda a: chain(*a), (seeds, carried))
+
+
+def _run(
+    engine: Engine, setting: _Chains, target: Target, learnt_map: Array, seeds: Array, attempt: Attempt, most: int
+) -> Array:
+    """All iterations, in pieces short enough for Ctrl-C and the progress bar."""
+    members, chains = seeds.shape
+    if not engine.batch and not engine.vectorise:
+        seeds = seeds.T  # each chain is a task of its own
+    size = target.root.shape[2]
+    carried = np.zeros((*seeds.shape, 2 * size + 6))
+    records: Array = None
+    work = target.work(setting.posterior) * seeds.shape[1]
+    total, first = min(attempt.warmup + attempt.thinning * setting.draws, most), 0
+    length = max(2**21 * (64 if engine.accelerated else 1) // (work * attempt.thinning**2), 1)
+    while first < total:
+        last, began = min(first + length, total), time.perf_counter()
+        plan = np.array([first, last, attempt.warmup, attempt.thinning, attempt.acceptance, attempt.depth])
+        load = work if engine.vectorise else work * setting.draws
+        carried, new = engine.map(_advance, setting, (target, learnt_map, seeds, carried), load, (plan,), keep=True)
+        records, first = new if records is None else records + new, last
+        stage("sampling", first / total)
+        if first < total:
+            jax.block_until_ready(carried)
+            length *= 3 if time.perf_counter() - began < 0.2 else 1
+    return records.reshape(members, chains, setting.draws, -1)
+
+
+def _judge_steps(drawn: Draws, final: bool) -> None:
+    """Adds to the verdict on the chains. Until the `final` attempt, any doubt is worth another."""
+    diverged = drawn.diagnostics["divergences"] = np.asarray(drawn.stats["diverging"].sum((1, 2))).astype(int)
+    allowed = DIVERGENT_SHARE * drawn.stats["diverging"][0].size if final else 0
+    drawn.status.flag(Code.POOR_DRAWS, diverged > allowed, lambda m: f"{diverged[m]} draws diverged. {ADVICE}")
+    if not final:
+        accepted = np.asarray(drawn.stats["acceptance_rate"].mean(2).min(1))
+        drawn.status.flag(Code.POOR_DRAWS, accepted < LEAST_ACCEPTANCE, "Too few steps were accepted.")
+
+
+def _start(
+    rule: NUTS,
+    engine: Engine,
+    posterior: Posterior,
+    target: Target,
+    learnt_map: Array,
+    seeds: Array,
+    number: int,
+    most: int,
+) -> tuple[Engine, Array]:
+    """The attempt with this `number`, for at `most` so many iterations: where it ran, and its records."""
+    own = engine.for_work(len(seeds) * target.work(posterior) * (32 if engine.batch else 1))
+    if rule.chain_method != "auto":
+        own = replace(own, vectorise=rule.chain_method != "parallel")
+    # Under vmap every draw waits for the longest trajectory, so the first attempt is kept short.
+    doublings = _half_orbit(target.root.shape[2])[0] if own.vectorise and number == 0 else 8
+    elementary = posterior.parameter_map.elementary if target.rows is None else posterior.elementary
+    setting = _Chains(posterior, rule.draws, doublings, own.vectorise, elementary)
+    streams = np.arange(number * rule.chains, (number + 1) * rule.chains, dtype=np.uint32) * np.uint32(0x9E3779B9)
+    return own, _run(own, setting, target, learnt_map, seeds[:, None] + streams, ATTEMPTS[number], most)
+
+
+def _bends(posterior: Posterior, size: int) -> bool:
+    """Whether the warp is quadratic."""
+    return posterior.likelihood.curved and size <= 10
+
+
+def _identity_map(posterior: Posterior, target: Target) -> Array:
+    members, _, size = target.root.shape
+    return identity(members, size, _bends(posterior, size))
+
+
+def rehearse(rule: NUTS, engine: Engine, posterior: Posterior, target: Target) -> None:
+    """One iteration, which compiles what `sample` needs."""
+    _start(
+        rule, engine, posterior, target, _identity_map(posterior, target), np.zeros(len(target.root), np.uint32), 0, 1
+    )
+
+
+def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target, seeds: Array) -> Draws:
+    """`seeds` has one number for each data set."""
+    count, result = len(seeds), None
+    pending, size, learnt_map = np.arange(count), target.root.shape[2], _identity_map(posterior, target)
+    for number, attempt in enumerate(ATTEMPTS):
+        own, records = _start(rule, engine, posterior, target, learnt_map, seeds[pending], number, sys.maxsize)
+        z = records[..., : -len(STATS)]
+        z = np.stack([mapped(*each) for each in zip(learnt_map, np.asarray(z))]) if number else z
+        stats = {name: records[..., index - len(STATS)] for index, name in enumerate(STATS)}
+        drawn = judged_chains(own, posterior, target, z, stats)
+        _judge_steps(drawn, attempt is ATTEMPTS[-1])
+        drawn.diagnostics["attempts"] = np.full(len(pending), number + 1)
+        result = put(result, pending, drawn, count)
+        # Chains that climbed far above the mode have found a flaw in the patch, which no tuning cures.
+        escaped = np.asarray(stats["lp"].max((1, 2)) > ESCAPED) & (target.polynomial is not None)
+        failed = np.flatnonzero(~drawn.status.ok & ~escaped)
+        if not len(failed):
+            break
+        learnt_map = np.stack(
+            [learn_map(draws.reshape(-1, size), _bends(posterior, size)) for draws in np.asarray(z[failed])]
+        )
+        target, pending = take(target, failed), pending[failed]
+    assert result is not None
+    return result

@@ -1,0 +1,1 @@
+"""What any layer needs: arrays, verdicts, refusals, and running kernels on devices."""

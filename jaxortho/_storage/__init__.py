@@ -1,0 +1,1 @@
+"""Fits on disk, in a format that names nothing private."""
