@@ -115,7 +115,8 @@ FOLLOWING_DAMPING = 0.01  # times rows**0.75, which keeps the loss from a straig
 
 # --- Draws
 
-# R-hat may exceed 1 by this (Vehtari et al. 2021), or by the second over a chain's length, as short chains scatter more.
+# R-hat may exceed 1 by this (Vehtari et al. 2021), or by the second over a chain's length, as short chains scatter
+# more.
 RHAT_EXCESS, RHAT_OF_SHORT_CHAINS = 0.01, 10
 # So many draws must be effective, which gives a 95% interval's ends to a seventh of an error, or this share of few.
 LEAST_EFFECTIVE_DRAWS, LEAST_EFFECTIVE_SHARE = 400, 0.1
@@ -142,7 +143,8 @@ SAME_OPTIMUM, SAME_DRAWS = 1e-3, 0.5
 # The p-value below which distances are said not to be normal.
 NOT_NORMAL_DISTANCES = 0.01
 
-# --- Calibration. Patterns in the residuals. Each is judged by a z-score, and by its size: many rows make every flaw significant.
+# --- Calibration. Patterns in the residuals. Each is judged by a z-score, and by its size: many rows make every flaw
+# significant.
 
 # Fewer rows than this, beyond one for each parameter, show no pattern.
 LEAST_SPARE_ROWS = 8

@@ -66,15 +66,18 @@ def _numbers(tree):
 def differences(found, expected):
     """Optima must agree to 1e-8, and medians within 4.5 Monte Carlo errors if a quarter of the draws are effective."""
     estimate, stderr = (np.array(expected[name]) for name in ("estimate", "stderr"))
-    allowed = 4.5 * 1.25 * np.sqrt(8 / expected["draws"]) * stderr if expected["draws"] else 1e-8 * stderr
+    allowed = np.nan_to_num(stderr) * (4.5 * 1.25 * np.sqrt(8 / expected["draws"]) if expected["draws"] else 1e-8)
     agree = {
-        name: np.allclose(found[name], expected[name], 1e-8, np.nan_to_num(allowed), equal_nan=True)
-        for name in ("estimate", "stderr")
+        "estimate": np.allclose(found["estimate"], estimate, 1e-12, allowed, equal_nan=True),
+        "stderr": np.allclose(found["stderr"], stderr, 1e-5, allowed, equal_nan=True),  # from a Hessian by differences
+        "ok": found["ok"] == expected["ok"],
     }
-    agree["ok"] = found["ok"] == expected["ok"]
     if not expected["draws"]:
         agree["words"] = found["words"] == expected["words"]
-        agree["derived"] = np.allclose(_numbers(found["derived"]), _numbers(expected["derived"]), 1e-6, equal_nan=True)
+        for name, own in expected["derived"].items():
+            # Predictions rest on 200 draws, which rounding can turn about their axes.
+            allowed = 0.25 * np.ptp(expected["derived"]["band"], axis=0).max() if name in ("band", "guess") else 1e-9
+            agree[name] = np.allclose(_numbers(found["derived"][name]), _numbers(own), 1e-6, allowed, equal_nan=True)
     worst = np.nanmax(np.append(abs(np.array(found["estimate"]) - estimate) / np.where(stderr > 0, stderr, np.inf), 0))
     return [name for name, same in agree.items() if not same], worst
 

@@ -113,7 +113,7 @@ def test_a_curves_log_density_under_strict_promotion():
     expected = density.fn(density.start, density.data)
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         value, slope = jax.jit(jax.value_and_grad(density.fn))(density.start, density.data)
-    assert value == pytest.approx(expected, rel=1e-4) and abs(slope).max() < 0.05
+    assert float(value) == pytest.approx(float(expected), rel=1e-4) and abs(slope).max() < 0.05
 
 
 def test_log_density_refuses_an_integral_that_failed(monkeypatch):

@@ -124,7 +124,9 @@ def test_saved_files_open_whole(path, tmp_path):
     expected = SAVED[path]
     function = saved_fits.FUNCTIONS.get(expected["function"])
     loaded = jo.load(path, function)
-    assert_holds(saved_fits.figures(loaded), expected["figures"], 1e-13)
+    found, stored = saved_fits.figures(loaded), dict(expected["figures"])
+    assert_holds(found["interval"], stored.pop("interval"), 1e-9)  # SciPy's quantiles of t have gained digits
+    assert_holds(found, stored, 1e-13)
     assert_holds(saved_fits.derived(loaded), expected["derived"], 1e-6)
     assert repr(again(loaded, tmp_path, function, rows=not path.stem.endswith("no-rows"))) == repr(loaded)
 

@@ -1,8 +1,8 @@
 """The first pass over the data: moments, ranges and a sample.
 
-Moments are the count n, the mean m and a triangular R with R'R = sum w (z - m)(z - m)', each (data sets, columns...). Two
-blocks merge by a QR factorisation of [R_a; R_b; sqrt(n_a n_b / n) (m_b - m_a)], which loses no digits to an offset (Chan,
-Golub and LeVeque 1983).
+Moments are the count n, the mean m and a triangular R with R'R = sum w (z - m)(z - m)', each (data sets, columns...).
+Two blocks merge by a QR factorisation of [R_a; R_b; sqrt(n_a n_b / n) (m_b - m_a)], which loses no digits to an offset
+(Chan, Golub and LeVeque 1983).
 """
 
 from typing import NamedTuple
@@ -180,7 +180,7 @@ def overview_of(source: RowSource, moments_may_suffice: bool) -> Overview:
 def _by_what_rows_tell(found: Overview) -> Overview:
     """A row with a huge bar says nothing of where the points lie, and must not set the scale of anything.
 
-    A bar of over HUGE_BAR times its column's spread makes a row count less, by its fourth power. That spread is itself weighted.
+    Beyond HUGE_BAR of its column's weighted spread, a bar makes its row count less, by its fourth power.
     """
     uneven = (found.high.var > 4 * found.low.var) & (found.high.var > 0.5 * found.spread[..., None] ** 2)
     if not len(members := np.flatnonzero(uneven.any((1, 2)))):

@@ -1,7 +1,7 @@
 """A weighted random sample of rows, by priority sampling (Duffield, Lund and Thorup 2007).
 
-A row of importance w gets the priority w / u, for u uniform on (0, 1). The n of highest priority are kept. With t the next
-priority, each counts max(1, t / w) times, which makes any sum over them unbiased.
+A row of importance w gets the priority w / u, for u uniform on (0, 1). The n of highest priority are kept. With t the
+next priority, each counts max(1, t / w) times, which makes any sum over them unbiased.
 """
 
 from typing import Any

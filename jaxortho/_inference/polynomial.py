@@ -2,9 +2,9 @@
 
     stand-in(position) = log density of the subsample + polynomial(axes @ bent(position - centre))
 
-`bent` turns sigma's entry into sigma**2, in which the likelihood is nearly a polynomial, whichever transform of sigma is
-sampled. The coefficients, (data sets, variables + 1, ...), come from least squares through values on all rows, or match
-two derivatives at the mode (a control variate: Bardenet, Doucet and Holmes 2017).
+`bent` turns sigma's entry into sigma**2, in which the likelihood is nearly a polynomial, whichever transform of sigma
+is sampled. The coefficients, (data sets, variables + 1, ...), come from least squares through values on all rows, or
+match two derivatives at the mode (a control variate: Bardenet, Doucet and Holmes 2017).
 """
 
 import math

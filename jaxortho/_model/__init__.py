@@ -1,1 +1,1 @@
-"""Surfaces, noise and populations, and the integrals that join them into a posterior. Pure JAX, with no rule in sight."""
+"""Surfaces, noise and populations, and the integrals that join them into a posterior."""

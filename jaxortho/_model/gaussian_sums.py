@@ -1,7 +1,7 @@
 """Sums of Gaussian terms that neither overflow nor take a logarithm for each.
 
-A term is (share, determinant, exponent), and stands for share * exp(exponent) / sqrt(determinant). Its arrays end in the axis
-of rows, and any axes before that, of quadrature nodes or of the population's components, are summed too.
+A term is (share, determinant, exponent), and stands for share * exp(exponent) / sqrt(determinant). Its arrays end in
+the axis of rows, and any axes before that, of quadrature nodes or of the population's components, are summed too.
 """
 
 from functools import reduce

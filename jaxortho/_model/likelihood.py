@@ -1,7 +1,8 @@
-"""What the rules need of a model: a log-likelihood for each row. Least squares, calibration and prediction need a Surface.
+"""What the rules need of a model: a log-likelihood for each row.
 
-A likelihood is a model's structure alone, and is hashable. Parameters, rows and their frame are arguments of its methods.
-Arrays end in the axis of rows, and are in standardised units.
+Least squares, calibration and prediction need a `Surface` too. A likelihood is a model's structure alone, and is
+hashable. Parameters, rows and their frame are arguments of its methods. Arrays end in the axis of rows, and are in
+standardised units.
 """
 
 from dataclasses import dataclass

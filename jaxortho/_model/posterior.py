@@ -1,6 +1,6 @@
 """A likelihood and its parameters together, as a log density of the position.
 
-    log p(position) = log prior(values) + log |d values / d position| + shared term + sum over rows of count * log L(row)
+    log p(position) = log prior(values) + log |d values / d position| + shared term + sum of count * log L(row)
 
 It is hashable and holds no data, so it is the static half of every kernel. The Jacobian is there only for a sampler.
 """

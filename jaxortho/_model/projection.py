@@ -4,8 +4,8 @@ It minimises  shift' inv(T) shift  where F(z + shift) = 0. With F replaced by it
 
     shift = -T n inv(n'T n) d,
 
-which is repeated from the new point (the Gauss-Helmert model: Neitzel 2010). Each entry is an array over rows. This is a
-solver of its own because it runs inside kernels, on all rows at once, and must back off where F is not defined.
+which is repeated from the new point (the Gauss-Helmert model: Neitzel 2010). Each entry is an array over rows. This is
+a solver of its own because it runs inside kernels, on all rows at once, and must back off where F is not defined.
 """
 
 from collections.abc import Callable

@@ -1,7 +1,8 @@
 """Nodes for the integral over each row's true x, placed where that row's mass is.
 
-Gauss-Newton steps find the integrand's peak m and precision H. The nodes are then m + inv(chol(H))' u, for the nodes u of
-a rule for a standard normal (adaptive Gauss-Hermite quadrature: Liu and Pierce 1994). Arrays are (nodes, searches, ..., rows).
+Gauss-Newton steps find the integrand's peak m and precision H. The nodes are then m + inv(chol(H))' u, for the nodes u
+of a rule for a standard normal (adaptive Gauss-Hermite quadrature: Liu and Pierce 1994). Arrays are (nodes, searches,
+..., rows).
 """
 
 import itertools

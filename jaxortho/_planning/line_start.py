@@ -1,7 +1,7 @@
 """Closed-form starts for a line, and what the moments say about whether it is identified.
 
-With the columns' covariance S and a typical row's noise N, both (data sets, columns, columns), the start's normal n solves
-(S - k N) n = 0. The largest such k gives orthogonal regression, and k = 1 the corrected moments (Fuller 1987).
+With the columns' covariance S and a typical row's noise N, both (data sets, columns, columns), the start's normal n
+solves (S - k N) n = 0. The largest such k gives orthogonal regression, and k = 1 the corrected moments (Fuller 1987).
 """
 
 from typing import NamedTuple

@@ -1,7 +1,7 @@
 """Draws from Student's t about the mode, corrected by importance sampling.
 
-Points t, (draws, sampled), get the weights p(t) / q(t), whose largest are smoothed by a Pareto fit (Vehtari et al. 2024), and are
-resampled by them. Where that cannot reach the posterior, the data set goes to NUTS.
+Points t, (draws, sampled), get the weights p(t) / q(t), whose largest are smoothed by a Pareto fit (Vehtari et al.
+2024), and are resampled by them. Where that cannot reach the posterior, the data set goes to NUTS.
 """
 
 import itertools

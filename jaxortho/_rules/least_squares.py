@@ -2,7 +2,9 @@
 
 With the Gauss-Newton matrix G, the Hessian H and s**2 = chi2 / dof, the covariance (parameters, parameters) is
 
-    "calibrated"  s**2 inv(H) G inv(H)      "scaled"  s**2 inv(G)  (Boggs et al. 1992)      "absolute"  inv(G)  (York et al. 2004)
+    "calibrated"  s**2 inv(H) G inv(H)
+    "scaled"      s**2 inv(G)            (Boggs et al. 1992)
+    "absolute"    inv(G)                 (York et al. 2004)
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """BlackJAX's No-U-Turn sampler (Hoffman and Gelman 2014) on the whitened density.
 
-The mass matrix is the identity, and only the step is tuned, by dual averaging. It adapts harder only where the diagnostics call
-for it. Records are (data sets, chains, draws, sampled + statistics).
+The mass matrix is the identity, and only the step is tuned, by dual averaging. It adapts harder only where the
+diagnostics call for it. Records are (data sets, chains, draws, sampled + statistics).
 """
 
 import sys
@@ -63,7 +63,7 @@ def _advance(
     setting: _Chains, plan: Array, target: Target, learnt_map: Array, seeds: Array, carried: Array
 ) -> tuple[Array, Array]:
     """Iterations `first` to `last` of some chains: their state, and their records (zero elsewhere)."""
-    first, last, warmup, thinning = plan[:4].astype(int)
+    (first, last, warmup, thinning), (acceptance, depth) = plan[:4].astype(int), plan[4:]
     size = target.root.shape[1]
     kernel, longest = blackjax.nuts.build_kernel(), _half_orbit(size)[1]
     start_tuning, tune, _ = dual_averaging(gamma=0.1)
@@ -74,7 +74,7 @@ def _advance(
     def chain(seed: Array, carried: Array) -> tuple[Array, Array]:
         key = jax.random.key(seed, impl=SPLITMIX)
         # Rough values, which warm-up forgets. The true ones would take a second gradient to compile.
-        middle = HMCState(jnp.zeros(size), -0.5 * size - plan[5], jnp.zeros(size))
+        middle = HMCState(jnp.zeros(size), -0.5 * size - depth, jnp.zeros(size))
         fresh, unravel = ravel_pytree((middle, start_tuning(jnp.array(longest / 2))))
 
         def iterate(index: Array, carry: Any) -> Any:
@@ -84,7 +84,7 @@ def _advance(
             step = jnp.minimum(jnp.exp(jnp.round(32 * jnp.where(warm, tuning.log_x, tuning.log_x_avg)) / 32), longest)
             own_key = jax.random.fold_in(key, index)
             state, info = kernel(own_key, state, log_density, step, jnp.ones(size), setting.doublings)
-            tuned = tune(tuning, plan[4] - info.acceptance_rate)
+            tuned = tune(tuning, acceptance - info.acceptance_rate)
             tuning = jax.tree.map(lambda new, old: jnp.where(warm, new, old), tuned, tuning)
             stats = (state.logdensity, info.energy, info.acceptance_rate, info.is_divergent, info.num_integration_steps)
             record = jnp.concatenate([state.position, jnp.array([*stats, step])])

@@ -1,7 +1,7 @@
 """The saved format's names. On the left of each table is the name in a file, and on the right the code's own.
 
-A rename in the code changes only the right. A change on the left needs a new FORMAT_VERSION and a step that upgrades the last.
-docs/architecture.md says what the parts hold.
+A rename in the code changes only the right. A change on the left needs a new FORMAT_VERSION and a step that upgrades
+the last. docs/architecture.md says what the parts hold.
 """
 
 from typing import Any
