@@ -32,10 +32,10 @@ def job(design, *shape, rule=jo.NUTS(), **options):
     return lambda: designs.fit_many(data, rule=rule) if len(shape) > 1 else jo.fit(**data, rule=rule)
 
 
-def mixture_without_scatter(rng, shape):
+def without_scatter(rng, shape, population=1):
     true = rng.exponential(size=shape)
     data, truth = designs.measured(rng, true, *rng.uniform(0.1, 0.5, (2, *shape)), 0.0)
-    return designs.Simulated(data | {"model": jo.Linear(population=3)}, truth)
+    return designs.Simulated(data | {"model": jo.Linear(population=population)}, truth)
 
 
 def at_the_start(posterior, *_):
@@ -84,18 +84,18 @@ PARTS = {  # name: the job, and the module, name and replacement that take the p
         (curve_search, "approach", lambda problem, start: start),
     ),
     "L-BFGS before Newton": (job(designs.proportional, 100_000, rule=jo.MAP()), (mode, "_descend", at_the_start)),
-    "search for quadrature peaks": (job(designs.curve, 300), (quadrature_plan, "ladder", only_grids)),
+    "search for quadrature peaks": (job(designs.curve, 300, rule=jo.MAP()), (quadrature_plan, "ladder", only_grids)),
     "skews": (
         job(designs.curve, 8, 30, name="power law"),
         (function_start, "skews", lambda local_at, centre, root: 0 * centre),
     ),
-    "learnt map": (job(designs.curve, 8, 30), (nuts_chains, "learn_map", no_map)),
-    "curl": (job(mixture_without_scatter, 16, 500), (stand_ins, "curl_of", lambda *_: None)),
+    "learnt map": (job(designs.uneven, 128, 6), (nuts_chains, "learn_map", no_map)),
+    "curl": (job(without_scatter, 16, 500, population=3), (stand_ins, "curl_of", lambda *_: None)),
     "bend of the polynomial": (
-        job(designs.uneven, 16, 2000),
+        job(without_scatter, 16, 1000),
         (stand_ins, "bend_at", lambda posterior, table, centre: 0 * centre + 1e-9),
     ),
-    "SplitMix": (job(designs.standard, 1000), (nuts_chains, "SPLITMIX", "threefry2x32")),
+    "SplitMix": (job(designs.standard, 128, 1000), (nuts_chains, "SPLITMIX", "threefry2x32")),
     "Newton for intervals, against SciPy's find_root": (intervals, (prediction, "_mixture_quantiles", by_scipy)),
 }
 
