@@ -38,6 +38,13 @@ def without_scatter(rng, shape, population=1):
     return designs.Simulated(data | {"model": jo.Linear(population=population)}, truth)
 
 
+def slow_decay(rng, shape):
+    x, truth = np.linspace(0.5, 6, shape[1])[None], [5, 0.2, 1]
+    y = rng.normal(truth[0] * np.exp(-truth[1] * x) + truth[2], 0.1, shape)
+    model = jo.Curve(lambda x, b: b[0] * jax.numpy.exp(-b[1] * x) + b[2], truth, scatter=None)
+    return designs.Simulated({"x": x, "y": y, "y_err": 0.1, "model": model}, {"beta": truth})
+
+
 def at_the_start(posterior, *_):
     return jax.numpy.zeros(posterior.parameter_map.size)
 
@@ -89,7 +96,7 @@ PARTS = {  # name: the job, and the module, name and replacement that take the p
         job(designs.curve, 8, 30, name="power law"),
         (function_start, "skews", lambda local_at, centre, root: 0 * centre),
     ),
-    "learnt map": (job(designs.uneven, 128, 6), (nuts_chains, "learn_map", no_map)),
+    "learnt map": (job(slow_decay, 16, 16), (nuts_chains, "learn_map", no_map)),
     "curl": (job(without_scatter, 16, 500, population=3), (stand_ins, "curl_of", lambda *_: None)),
     "bend of the polynomial": (
         job(without_scatter, 16, 1000),

@@ -3,6 +3,8 @@
 It is triangular, so its Jacobian is constant. For a few parameters of a user's function it is quadratic, which
 straightens bent ridges such as a power law's. Its array is (data sets, outputs, inputs + 1), with that last axis
 twice if it is quadratic. The extra input is the constant 1.
+
+It saves some fits of curves that their rows hardly determine. See benchmarks/ablations.py.
 """
 
 import numpy as np

@@ -1,4 +1,8 @@
-"""The posterior's mode: Optax's L-BFGS on a sample of the rows, then Newton steps on all of them."""
+"""The posterior's mode: Optax's L-BFGS on a sample of the rows, then Newton steps on all of them.
+
+Newton's method could do without L-BFGS, but would then take its first steps on all rows, and twice as long for a
+mixture. See benchmarks/ablations.py.
+"""
 
 from collections.abc import Callable
 from functools import partial

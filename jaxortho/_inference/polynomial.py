@@ -5,6 +5,9 @@
 `bent` turns sigma's entry into sigma**2, in which the likelihood is nearly a polynomial, whichever transform of sigma
 is sampled. The coefficients, (data sets, variables + 1, ...), come from least squares through values on all rows, or
 match two derivatives at the mode (a control variate: Bardenet, Doucet and Holmes 2017).
+
+Where sigma is near 0, the bend saves a line two thirds of its time, and the curl a mixture nine tenths. See
+benchmarks/ablations.py.
 """
 
 import math

@@ -1,6 +1,7 @@
 """SplitMix64 (Steele, Lea and Flood 2014) as a JAX generator.
 
-A sampler's step splits keys many times. With JAX's own generators that is half of its compilation.
+A sampler's step splits keys many times, and with JAX's own generator a batch takes a third longer. See
+benchmarks/ablations.py. Saved batches also draw their members again from this one.
 """
 
 import math

@@ -4,6 +4,9 @@
 
 with each row's distance d and normal n at its nearest point. That point is found row by row, and held still for the
 derivatives, which by the envelope theorem leaves the gradient exact (compare Boggs, Byrd and Schnabel 1987).
+
+`approach` is a second solver, beside `newton`, because its steps stay in one kernel and nearly halve a batch of curves'
+time. See benchmarks/ablations.py.
 """
 
 from functools import partial

@@ -3,6 +3,9 @@
 Gauss-Newton steps find the integrand's peak m and precision H. The nodes are then m + inv(chol(H))' u, for the nodes u
 of a rule for a standard normal (adaptive Gauss-Hermite quadrature: Liu and Pierce 1994). Arrays are (nodes, searches,
 ..., rows).
+
+The search is a solver of its own since it runs for every row in every gradient. An even grid needs none, but is five
+times slower. See benchmarks/ablations.py.
 """
 
 import itertools

@@ -3,6 +3,8 @@
 A power law's ridge is straight in the logarithm of its factor. So in general each parameter is sampled through
 expm1(rate * t) / rate. That adds a term linear in the rates, (data sets, parameters), to the log density's third
 derivative, and least squares picks the rates that cancel most of it. The posterior does not depend on them.
+
+Without it, a small power law takes ten times as long, and a third are not ok. See benchmarks/ablations.py.
 """
 
 from collections.abc import Callable

@@ -75,7 +75,10 @@ def _tails(level: float) -> np.ndarray:
 
 
 def _mixture_quantiles(means: Array, sds: Array, shares: Array) -> Array:
-    """Newton's method on the distribution function, kept within a bracket."""
+    """Newton's method on the distribution function, kept within a bracket.
+
+    SciPy's find_root takes no derivative or first guess, and so twice as long. See benchmarks/ablations.py.
+    """
     spread = np.sqrt(means.var(0) + np.square(sds).mean(0))
     sds, score = np.maximum(sds, 1e-6 * spread + 1e-300), scipy.special.ndtri(shares)
     own = means + score * sds
