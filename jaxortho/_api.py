@@ -26,7 +26,8 @@ from jaxortho._planning.request import Request
 from jaxortho._results.fit import Fit
 from jaxortho._rules.nuts import NUTS
 from jaxortho._rules.rule import Rule
-from jaxortho._runtime.arrays import Array, to_host
+from jaxortho._runtime.array_types import Array
+from jaxortho._runtime.arrays import to_host
 from jaxortho._runtime.engine import Engine, numerics, usual_promotion
 from jaxortho._runtime.exceptions import FitWarning, require, require_choice, require_count
 from jaxortho._runtime.progress import progress_bar
@@ -149,7 +150,7 @@ def log_density(x: Any, y: Any = None, *, model: Model = Linear(), **data_option
     """The exact log posterior over an unconstrained position vector, in the caller's precision."""
     with numerics():
         ((_, problem, *_),) = pose(_single_job(x, y, model, NUTS(), 0, None, data_options))
-        require(not problem.no_answer[0] and problem.status.code[0] != Code.INEXACT, problem.status.message[0])
+        require(not problem.no_answer[0] and problem.status.code[0] != Code.INEXACT, str(problem.status.message[0]))
         require(not problem.perfect_fit[0], "The points lie exactly on the surface, so the posterior has no density.")
         start = find_mode(problem, 1e-3).position[0]
         constants, rows = jax.tree.map(lambda array: array[0], to_host((problem.constants, problem.source.whole())))
@@ -169,7 +170,7 @@ def log_density(x: Any, y: Any = None, *, model: Model = Linear(), **data_option
         internal = set(posterior.likelihood.hidden) - set(POPULATION_NAMES)
         return {name: values[name] for name, _ in posterior.shapes if name not in internal}
 
-    return LogDensity(fn, (constants, rows), start, constrain)
+    return LogDensity(fn, (constants, rows), np.asarray(start), constrain)
 
 
 def _fresh(array: Array) -> Array:

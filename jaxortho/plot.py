@@ -16,7 +16,7 @@ from jaxortho._results.draws import central, parameter_draws, surface_at, surfac
 from jaxortho._results.fit import Fit
 from jaxortho._results.predict_y import predict
 from jaxortho._results.selection import Selection
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array
 from jaxortho._runtime.engine import numerics
 from jaxortho._runtime.exceptions import require
 from jaxortho._thresholds import NOT_NORMAL_DISTANCES
@@ -56,9 +56,9 @@ def _cloud(ax: Any, x: Array, y: Array, label: str | None = None) -> Any:
 
 class _Points(NamedTuple):
     z: Array  # (rows, columns)
-    cov: Array  # (rows, columns, columns), or None where the rows are too many
+    cov: Any  # (rows, columns, columns), or None where the rows are too many
     limit: Array
-    index: Array
+    index: Array  # type: ignore[assignment]
 
 
 def _points(result: Fit, data: Dataset | None, rows: Any) -> _Points:
@@ -77,7 +77,7 @@ def _points(result: Fit, data: Dataset | None, rows: Any) -> _Points:
     return _Points(found[:, :width], cov, found[:, width], selection.index[counted])
 
 
-def _fitted_y(result: Fit, x: Array, draws: Array = None) -> Array:
+def _fitted_y(result: Fit, x: Array, draws: Array | None = None) -> Array:
     """(draws, rows, responses) in the user's units; for an implicit model, g itself."""
     fitted, p = surface_of(result, "This plot"), result.layout.p
     centre, spread, _ = fitted.frame
@@ -156,7 +156,7 @@ def _surface(ax: Any, result: Fit, z: Array, along: Array, level: float, respons
         x = np.polynomial.polynomial.polyval(
             grid - grid.mean(), np.polynomial.polynomial.polyfit(along[usable] - grid.mean(), z[usable, :p], 1)
         ).T
-        grid = _fitted_y(result, x)[0, :, response]
+        grid = np.asarray(_fitted_y(result, x))[0, :, response]
     found = predict(result, x, x_is="exact")
 
     def own(array: Array) -> Array:

@@ -17,35 +17,36 @@ from jaxortho._calibration.examine import scores_of_any_likelihood
 from jaxortho._calibration.findings import Signs
 from jaxortho._calibration.runner import KernelRunner
 from jaxortho._calibration.sandwich import covariances, few_rows_factor
-from jaxortho._runtime.arrays import Array, matrix_function, matvec, outer
+from jaxortho._runtime.array_types import Array, Numbers, PerSet, SetMask, SetMatrices, SetVectors
+from jaxortho._runtime.arrays import matrix_function, matvec, outer
 from jaxortho._thresholds import LEAST_FLOOR
 
 
 class Adjustment(NamedTuple):
     """The surface's coordinates t become `move + stretch @ t`. Sigma**2 moves and widens likewise."""
 
-    move: Array
-    stretch: Array
-    sigma_move: Array  # (1,)
-    sigma_widening: Array  # (1,)
+    move: SetVectors
+    stretch: SetMatrices
+    sigma_move: SetVectors  # (1,)
+    sigma_widening: SetVectors  # (1,)
 
 
 class _Evidence(NamedTuple):
     """What the rows say of the surface's coordinates, in which the model's own covariance is the identity."""
 
-    centre: Array
-    cov: Array
-    alone: Array  # whether that is without the prior. If not, the centre is the fit's own
+    centre: SetVectors
+    cov: SetMatrices
+    alone: SetMask  # whether that is without the prior. If not, the centre is the fit's own
 
 
 class _Trust(NamedTuple):
     """How the variances along the evidence's axes are taken. Each field has an entry for each data set."""
 
-    floor: Array = 1.0  # one below 1 rises towards it by this share
-    allowed: Array = 0.0  # one above 1 falls by this, which the rule has allowed for already
-    caution: Array = 1.0  # one far above 1 rises by this factor
+    floor: Numbers = 1.0  # one below 1 rises towards it by this share
+    allowed: Numbers = 0.0  # one above 1 falls by this, which the rule has allowed for already
+    caution: Numbers = 1.0  # one far above 1 rises by this factor
 
-    def __call__(self, variances: Array) -> Array:
+    def __call__(self, variances: SetVectors) -> SetVectors:
         floor, allowed, caution = (np.reshape(own, (-1, 1)) for own in self)
         variances = np.maximum(variances, 0.0)
         variances = variances + floor * np.maximum(1 - variances, 0.0) - np.clip(variances - 1, 0.0, allowed)
@@ -81,7 +82,7 @@ def for_surface(case: Case, signs: Signs, corrected: Corrected | None) -> Adjust
     return Adjustment(*_with_prior(evidence, trust, case.prior), *_for_sigma(case, corrected))
 
 
-def curvature_bias(case: Case) -> Array:
+def curvature_bias(case: Case) -> SetVectors:
     """How far a bend pulls least squares off. It set the scores' sum to 0, but without the distances' mean."""
     sums = case.examined.sums
     bias = matvec(matrix_function(sums.bread, lambda sizes: np.maximum(sizes, 1e-12) ** -0.5), sums.gradient)
@@ -95,13 +96,13 @@ def for_any_likelihood(runner: KernelRunner, at: Coordinates, prior: LocalPrior,
     return Adjustment(*_with_prior(evidence, _Trust(), prior), np.zeros((len(sound), 1)), np.ones((len(sound), 1)))
 
 
-def _evidence(cov: Array, sound: Array) -> _Evidence:
+def _evidence(cov: SetMatrices, sound: SetMask) -> _Evidence:
     """Of a sandwich about the fit itself."""
     cov = np.where(sound[:, None, None], cov, np.eye(cov.shape[-1]))
     return _Evidence(np.zeros(cov.shape[:2]), cov, np.zeros_like(sound))
 
 
-def _least_floor(case: Case, cov: Array) -> Array:
+def _least_floor(case: Case, cov: SetMatrices) -> PerSet:
     """How far towards 1 the variances below 1 must rise, for no parameter's to fall below the model's.
 
     Uneven scatter is smaller than the model's somewhere. To ignore that would widen every parameter too far.
@@ -112,7 +113,7 @@ def _least_floor(case: Case, cov: Array) -> Array:
     ]
     directions = case.at.point.directions[..., np.concatenate(kept).astype(bool)]
 
-    def variances(matrix: Array) -> Array:
+    def variances(matrix: SetMatrices) -> SetVectors:
         return ((matrix @ directions) * directions).sum(1)
 
     lack = np.square(directions).sum(1) - variances(cov)
@@ -120,7 +121,7 @@ def _least_floor(case: Case, cov: Array) -> Array:
     return np.clip(np.nan_to_num(lack / room).max(1), LEAST_FLOOR, 1.0)
 
 
-def _with_prior(evidence: _Evidence, trust: _Trust, prior: LocalPrior) -> tuple[Array, Array]:
+def _with_prior(evidence: _Evidence, trust: _Trust, prior: LocalPrior) -> tuple[SetVectors, SetMatrices]:
     """The move and the stretch."""
     if not prior.precision.any() and not prior.slope.any():
         return evidence.centre, matrix_function(evidence.cov, lambda sizes: np.sqrt(trust(sizes)))
@@ -134,7 +135,7 @@ def _with_prior(evidence: _Evidence, trust: _Trust, prior: LocalPrior) -> tuple[
     return matvec(stretch @ stretch, matvec(weight, centre) + prior.slope), stretch
 
 
-def _for_sigma(case: Case, corrected: Corrected | None) -> tuple[Array, Array]:
+def _for_sigma(case: Case, corrected: Corrected | None) -> tuple[SetVectors, SetVectors]:
     """The move and the widening of sigma**2: the same in one dimension."""
     sums, of_prior = case.examined.sums, case.prior.sigma_share
     move, ratio = np.zeros(len(of_prior)), np.where(case.sound, sums.sigma_observed / sums.sigma_expected, 1.0)

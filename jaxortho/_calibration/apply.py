@@ -8,7 +8,8 @@ from jaxortho._inference.outcome import Outcome, describe
 from jaxortho._inference.problem import Problem
 from jaxortho._inference.target import values_at
 from jaxortho._model.posterior import Posterior
-from jaxortho._runtime.arrays import Array, matvec, namespace, outer
+from jaxortho._runtime.array_types import Mask, SetMatrices, SetPositions, SetVectors
+from jaxortho._runtime.arrays import diagonal, matvec, namespace, outer
 from jaxortho._runtime.engine import Engine
 
 
@@ -32,16 +33,16 @@ def adjusted(problem: Problem, engine: Engine, outcome: Outcome, at: Coordinates
     return outcome._replace(values=values, uncalibrated=outcome.values)
 
 
-def _stretching(at: Coordinates, surface: Array, stretch: Array) -> Array:
+def _stretching(at: Coordinates, surface: Mask, stretch: SetMatrices) -> SetMatrices:
     """The same map, for the surface's entries of the position."""
     root = at.root[:, surface]
-    usable = (root.diagonal(axis1=1, axis2=2) > 0).all(1)[:, None, None]
+    usable = (diagonal(root)[..., None] > 0).all(1, keepdims=True)
     root = np.where(usable, root, np.eye(root.shape[-1]))
     return root @ stretch @ np.linalg.inv(root)
 
 
 def _adjusted_optimum(
-    problem: Problem, outcome: Outcome, at: Coordinates, change: Adjustment, move: Array, root: Array
+    problem: Problem, outcome: Outcome, at: Coordinates, change: Adjustment, move: SetVectors, root: SetMatrices
 ) -> Outcome:
     posterior, values, sigma = problem.posterior, outcome.values.copy(), problem.posterior.scatter_place
     assert outcome.anchor is not None
@@ -67,7 +68,7 @@ def _adjusted_optimum(
     return outcome._replace(values=values, cov=cov)
 
 
-def _within(position: Array, root: Array, low: Array, high: Array) -> Array:
+def _within(position: SetPositions, root: SetMatrices, low: SetVectors, high: SetVectors) -> SetVectors:
     """Entries beyond a bound go back to it, and the others go along by their covariance with those."""
     excess = position - np.clip(position, low, high)
     held, cov = excess != 0, np.nan_to_num(root @ root.mT)
@@ -75,14 +76,14 @@ def _within(position: Array, root: Array, low: Array, high: Array) -> Array:
     return np.clip(position - matvec(cov, matvec(np.linalg.pinv(of_held), np.nan_to_num(excess))), low, high)
 
 
-def _sigma_range(problem: Problem) -> tuple[Array, Array]:
+def _sigma_range(problem: Problem) -> tuple[SetVectors, SetVectors]:
     parameter_map = problem.posterior.parameter_map
     assert parameter_map.scatter
     low, high = parameter_map.range_of(parameter_map.scatter, problem.constants.parameter_table)
     return np.maximum(low, 0.0), high
 
 
-def in_standard_errors(posterior: Posterior, at: Coordinates, change: Adjustment) -> tuple[Array, Array]:
+def in_standard_errors(posterior: Posterior, at: Coordinates, change: Adjustment) -> tuple[SetVectors, SetVectors]:
     """Each value's shift and widening, to first order."""
     directions, sigma = at.point.directions.mT, posterior.scatter_place
     before = np.square(directions).sum(-1)

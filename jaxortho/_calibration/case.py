@@ -12,7 +12,7 @@ from jaxortho._data.dataset import Dataset
 from jaxortho._inference.problem import Posed
 from jaxortho._model.likelihood import Surface
 from jaxortho._parameters.needs import Needs
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import PerSet, SetMask, SetMatrices
 
 
 class Terms(NamedTuple):
@@ -32,7 +32,7 @@ class Case(NamedTuple):
     at: Coordinates
     prior: LocalPrior
     examined: Examined
-    sound: Array  # the data sets that have an answer to calibrate
+    sound: SetMask  # the data sets that have an answer to calibrate
 
     @property
     def surface(self) -> Surface:
@@ -43,7 +43,7 @@ class Case(NamedTuple):
         return self.terms.needs.distances
 
     @property
-    def excess(self) -> Array:
+    def excess(self) -> PerSet:
         """The residuals' mean square in units of the stated noise. It is 1 where the user has allowed for more."""
         misfit = self.examined.patterns.misfit
         if self.surface.noise.has_outliers:
@@ -53,7 +53,7 @@ class Case(NamedTuple):
         return np.ones_like(misfit) if self.runner.structure.free_sigma else misfit
 
     @property
-    def reported(self) -> Array:
+    def reported(self) -> SetMatrices:
         """(data sets, parameters, k): the change in each estimated parameter along each coordinate."""
         return self.at.point.directions[..., self.posed.problem.posterior.estimated].mT
 

@@ -14,27 +14,28 @@ from jaxortho._inference.problem import Problem
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
 from jaxortho._parameters.parameter_map import Role
-from jaxortho._runtime.arrays import Array, lower_root, matrix_function, matvec, take
+from jaxortho._runtime.array_types import Floats, Indices, Mask, Position, SetMask, SetMatrices, SetVectors
+from jaxortho._runtime.arrays import lower_root, matrix_function, matvec, take
 
 
 class Coordinates(NamedTuple):
     """Each array has a leading axis over data sets."""
 
-    position: Array  # of the fit, where the coordinates are 0
-    root: Array  # (position, k): a step in the position, for each coordinate
+    position: SetVectors  # of the fit, where the coordinates are 0
+    root: SetMatrices  # (position, k): a step in the position, for each coordinate
     point: Point
-    sigma: Array  # (elements,), as the fit has it
-    sigma_error: Array
+    sigma: SetVectors  # (elements,), as the fit has it
+    sigma_error: SetVectors
 
     @property
-    def sigma_squared_variance(self) -> Array:
+    def sigma_squared_variance(self) -> SetVectors:
         """That of a normal's square."""
         return 4 * np.square(self.sigma * self.sigma_error) + 2 * self.sigma_error**4
 
-    def take(self, members: Array) -> "Coordinates":
+    def take(self, members: Indices) -> "Coordinates":
         return take(self, members)  # type: ignore[no-any-return]
 
-    def moved(self, problem: Problem, step: Array, straight: Array) -> Point:
+    def moved(self, problem: Problem, step: Floats, straight: Mask) -> Point:
         """Sigma stays as the fit has it. Where `straight`, the parameters go on as they set out, through any bound."""
         flat, directions, frame = self.point
         values, jacobian = describe(problem, self.position + matvec(self.root, step))
@@ -54,19 +55,19 @@ def coordinates_of(problem: Problem, anchor: Anchor) -> Coordinates:
 class LocalPrior(NamedTuple):
     """The log prior near the fit."""
 
-    slope: Array  # (k,)
-    precision: Array  # (k, k), between 0 and the identity, which is the posterior's
-    sigma_share: Array  # (1,): of the posterior's precision
-    pressed: Array  # a sampled parameter of the surface is near its bound
+    slope: SetVectors  # (k,)
+    precision: SetMatrices  # (k, k), between 0 and the identity, which is the posterior's
+    sigma_share: SetVectors  # (1,): of the posterior's precision
+    pressed: SetMask  # a sampled parameter of the surface is near its bound
 
 
-def _expand_prior(posterior: Posterior, position: Array, constants: Constants) -> tuple[Array, Array]:
+def _expand_prior(posterior: Posterior, position: Position, constants: Constants) -> tuple[Floats, Floats]:
     """All of the log density that is not the likelihood, were that quadratic in the parameters themselves.
 
     That takes in a bound's transform. The likelihood's slope, which is minus the prior's, bends with it.
     """
 
-    def log_jacobian(at: Array) -> Array:
+    def log_jacobian(at: Position) -> Floats:
         return posterior.parameter_map.decode(at, constants.parameter_table)[1] + 0 * at[0]
 
     slope = jax.grad(

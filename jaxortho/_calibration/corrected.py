@@ -10,29 +10,30 @@ from jaxortho._calibration.equations import FACTOR, SIGMA, TREND, Equations, Noi
 from jaxortho._calibration.runner import KernelRunner
 from jaxortho._calibration.smooth_bars import smooth_bars
 from jaxortho._inference.problem import Problem
-from jaxortho._runtime.arrays import Array, diagonal, matvec, outer, put, take
+from jaxortho._runtime.array_types import Array, Floats, Mask, PerSet, SetMask, SetMatrices, SetVectors
+from jaxortho._runtime.arrays import diagonal, matvec, outer, put, take
 from jaxortho._thresholds import DISAGREEMENT, LAST_STEP, MOST_STEPS, STENCIL_ERROR
 
 
 class Corrected(NamedTuple):
     """The root of the equations. The surface's part is in the coordinates that were given."""
 
-    step: Array
-    cov: Array
-    sigma_squared: Array  # NaN where it is no unknown
-    sigma_squared_variance: Array
-    smoothed: Array  # whether it is that of the second weighting
-    solved: Array
+    step: SetVectors
+    cov: SetMatrices
+    sigma_squared: PerSet  # NaN where it is no unknown
+    sigma_squared_variance: PerSet
+    smoothed: SetMask  # whether it is that of the second weighting
+    solved: SetMask
 
 
 class Plan(NamedTuple):
     """For each data set."""
 
-    smoothed: Array  # take the second weighting. It is also taken where the two disagree
-    level: Array  # make its bars the same for every row
-    factor: Array  # where the search for the bars' factor starts
-    from_readings: Array  # as in `NoiseUnknowns`
-    straight: Array  # step in the parameters themselves, since the root may lie beyond a bound
+    smoothed: SetMask  # take the second weighting. It is also taken where the two disagree
+    level: SetMask  # make its bars the same for every row
+    factor: PerSet  # where the search for the bars' factor starts
+    from_readings: SetVectors  # as in `NoiseUnknowns`
+    straight: SetMask  # step in the parameters themselves, since the root may lie beyond a bound
 
 
 def _solve(problem: Problem, runner: KernelRunner, at: Coordinates, plan: Plan) -> Corrected:
@@ -57,7 +58,7 @@ def _solve(problem: Problem, runner: KernelRunner, at: Coordinates, plan: Plan) 
         each, which = np.arange(len(going)), smoothed[going].astype(int)
         step, cov[going] = steps[each, which], joint[each, which, which]
         # No further than one row could tell, than the trend is linear, or than leaves the bars a twentieth.
-        in_position = abs(matvec(at.root[going], step[:, :size])).max(1) * ~plan.straight[going]
+        in_position = np.abs(matvec(at.root[going], step[:, :size])).max(1) * ~plan.straight[going]
         lengths = in_position, 2 * abs(step[:, size + TREND])
         length = np.max([*lengths, -step[:, size + FACTOR] / noise[going, FACTOR] / 0.95], 0)
         found[going] += step / np.maximum(length, 1.0)[:, None]
@@ -76,14 +77,14 @@ def _solve(problem: Problem, runner: KernelRunner, at: Coordinates, plan: Plan) 
     return Corrected(found[:, :size], cov[:, :size, :size], *sigma, smoothed, solved)
 
 
-def corrected_root(problem: Problem, runner: KernelRunner, at: Coordinates, which: Array, plan: Plan) -> Corrected:
+def corrected_root(problem: Problem, runner: KernelRunner, at: Coordinates, which: SetMask, plan: Plan) -> Corrected:
     """For the data sets in the mask `which`. The others are not `solved`."""
     members = np.flatnonzero(which)
     found = _solve(problem.take(members), runner.take(members), at.take(members), take(plan, members))
     return put(None, members, found, len(which))  # type: ignore[no-any-return]
 
 
-def _newton_steps(equations: Equations, noise: Array, free: list[int]) -> tuple[Array, Array]:
+def _newton_steps(equations: Equations, noise: SetVectors, free: list[int]) -> tuple[SetMatrices, Floats]:
     """Both weightings' steps (data sets, 2, unknowns), and the covariances of and between them (data sets, 2, 2, ...).
 
     The bars are taken as given, unless the rows scatter less than even they say. Then there is no scatter, and the bars
@@ -100,7 +101,7 @@ def _newton_steps(equations: Equations, noise: Array, free: list[int]) -> tuple[
         value[..., -1] -= stiffness * noise[:, TREND, None]
         derivative[..., -1, -1] -= stiffness
 
-    def solved_for(*unknowns: int) -> tuple[Array, Array]:
+    def solved_for(*unknowns: int) -> tuple[SetMatrices, Floats]:
         """The step with these unknowns of the noise, and its derivative in the equations' values.
 
         Of the others, the factor goes to 1 and a free sigma to 0.
@@ -115,7 +116,7 @@ def _newton_steps(equations: Equations, noise: Array, free: list[int]) -> tuple[
         inverse[..., columns[:, None], used] = _inverse(scaled) * scale[..., None, :]
         return held - matvec(inverse, value + matvec(derivative, held)), inverse
 
-    def choose(where: Array, other: tuple[Array, Array]) -> None:
+    def choose(where: Mask, other: tuple[Array, Array]) -> None:
         steps[where], inverse[where] = other[0][where], other[1][where]
 
     steps, inverse = solved_for(SIGMA, TREND)
@@ -130,18 +131,18 @@ def _newton_steps(equations: Equations, noise: Array, free: list[int]) -> tuple[
         choose((factor + error < 1) | (factor < 1) & (noise[:, None, FACTOR] < 1), shrunk)
     inverse[..., size + SIGMA, :] = of_sigma  # held at 0, it is no less uncertain
     joint = inverse[:, :, None] @ meat @ inverse.mT[:, None]
-    error = STENCIL_ERROR * matvec(inverse, equations.last_term)
-    return steps, joint + outer(error[:, :, None], error[:, None])
+    bias = STENCIL_ERROR * matvec(inverse, equations.last_term)
+    return steps, joint + outer(bias[:, :, None], bias[:, None])
 
 
-def _inverse(matrices: Array) -> Array:
+def _inverse(matrices: Floats) -> Floats:
     """NaN where there is none."""
     usable = np.isfinite(matrices.sum((-1, -2), keepdims=True))
     usable &= np.linalg.slogdet(np.where(usable, matrices, 0.0)).sign[..., None, None] != 0
     return np.where(usable, np.linalg.inv(np.where(usable, matrices, np.eye(matrices.shape[-1]))), np.nan)
 
 
-def _disagree(steps: Array, joint: Array) -> Array:
+def _disagree(steps: SetMatrices, joint: Floats) -> SetMask:
     """Hausman's test. A difference of a seventh of a standard error counts as none."""
     gap, size = np.nan_to_num(steps[:, 0] - steps[:, 1]), steps.shape[-1]
     cov = 1.02 * joint[:, 0, 0] + joint[:, 1, 1] - joint[:, 0, 1] - joint[:, 1, 0]

@@ -8,7 +8,8 @@ from jaxortho._calibration.corrected import Corrected, Plan, corrected_root
 from jaxortho._calibration.findings import Signs
 from jaxortho._calibration.runner import KernelRunner
 from jaxortho._calibration.sandwich import drift_of
-from jaxortho._runtime.arrays import Array, matvec
+from jaxortho._runtime.array_types import Array, PerSet, SetMask
+from jaxortho._runtime.arrays import matvec
 from jaxortho._runtime.status import Code, Status
 from jaxortho._thresholds import (
     BARS_COMPUTED,
@@ -23,7 +24,7 @@ from jaxortho._thresholds import (
 _CAUSE = "The error bars go with the values"
 
 
-def correct(case: Case, signs: Signs, eligible: Array, status: Status) -> Corrected | None:
+def correct(case: Case, signs: Signs, eligible: SetMask, status: Status) -> Corrected | None:
     """The equations' root where it is to replace the rule's. It flags `status` where a bias is known and stays."""
     surface, problem = case.surface, case.posed.problem
     spoilt_bars = signs.bars_hold_noise.suspected | signs.bars_noisy.suspected
@@ -36,7 +37,7 @@ def correct(case: Case, signs: Signs, eligible: Array, status: Status) -> Correc
     # Where a line is only the best one through a bend, weights that go with x would pick another.
     level = signs.bend.found & signs.bars_follow.suspected & ~case.posed.overview.has_limits & (not surface.curved)
     patterns = case.examined.patterns
-    factor = np.where(patterns.misfit * (1 + 2 * np.sqrt(2 / patterns.rows)) < 1, patterns.misfit, 1.0)
+    factor: PerSet = np.where(patterns.misfit * (1 + 2 * np.sqrt(2 / patterns.rows)) < 1, patterns.misfit, 1.0)
     size, z = patterns.bars_hold_noise or (0 * case.at.point.frame.spread,) * 2
     from_readings = np.where(z > CURE_Z, np.clip(size, 0.0, 1.0), 0.0) * signs.bars_hold_noise.suspected[:, None]
     runner, at, factor = _for_least_squares(case) if case.least_squares else (case.runner, case.at, factor)
@@ -55,7 +56,7 @@ def correct(case: Case, signs: Signs, eligible: Array, status: Status) -> Correc
     return None
 
 
-def _for_least_squares(case: Case) -> tuple[KernelRunner, Coordinates, Array]:
+def _for_least_squares(case: Case) -> tuple[KernelRunner, Coordinates, PerSet]:
     """Its bias is only to be sized, for which the sample will do. Also where the bars' factor starts.
 
     Bars that seem noisy to least squares are as often sound ones beside intrinsic scatter, so that is allowed for.
@@ -67,7 +68,7 @@ def _for_least_squares(case: Case) -> tuple[KernelRunner, Coordinates, Array]:
     return runner.alone(), at, np.minimum(sigma * sigma, 1.0)
 
 
-def _model_may_mislead(case: Case, signs: Signs) -> Array:
+def _model_may_mislead(case: Case, signs: Signs) -> SetMask:
     """Whether the rule's estimate leans on a population, or on even scatter, that the rows belie."""
     surface, overview = case.surface, case.posed.overview
     # Scatter that the model lacks is shared out to x, and so corrected for as if it were x's noise.

@@ -19,7 +19,8 @@ from jaxortho._data.dataset import Dataset
 from jaxortho._data.reader import blocks
 from jaxortho._data.row_source import RowSource
 from jaxortho._parameters.shapes import element_names
-from jaxortho._runtime.arrays import Array, matvec, put, take
+from jaxortho._runtime.array_types import Floats, Mask, PerSet, SetMask, SetMatrices, SetVectors
+from jaxortho._runtime.arrays import matvec, put, take
 from jaxortho._runtime.exceptions import name_rows
 from jaxortho._runtime.status import Status
 from jaxortho._thresholds import (
@@ -35,12 +36,12 @@ from jaxortho._thresholds import (
 
 
 class Deciding(NamedTuple):
-    chosen: Array  # (suspects,): those that decide, if any do
-    parameter: Array  # the one that they move most
-    move: Array  # in the other rows' standard errors
+    chosen: Mask  # (suspects,): those that decide, if any do
+    parameter: PerSet  # the one that they move most
+    move: PerSet  # in the other rows' standard errors
 
 
-def deciding_sentences(case: Case) -> Array:
+def deciding_sentences(case: Case) -> PerSet:
     """For each data set: the rows, the parameter and the remedy, or nothing."""
     text, suspects = _sentences(case), case.examined.suspects
     if suspects is None or not case.rescales_bars:
@@ -60,7 +61,7 @@ def deciding_sentences(case: Case) -> Array:
     return text + _sentences(case._replace(runner=runner, at=at, examined=examined, sound=masked))
 
 
-def _sentences(case: Case) -> Array:
+def _sentences(case: Case) -> PerSet:
     (*_, suspects, sums), text = case.examined, np.full(len(case.sound), "", object)
     if suspects is None:
         return text
@@ -98,22 +99,22 @@ def _parameter_names(case: Case) -> list[str]:
 class _Others(NamedTuple):
     """The regression without each set of suspects. Arrays have an axis over those sets, after that of the data sets."""
 
-    inverse: Array  # of its bread
-    step: Array  # from the fit to its optimum
-    rows: Array
-    before: Array  # its sum of squares at the fit
-    after: Array  # and at its optimum
+    inverse: Floats  # of its bread
+    step: SetMatrices  # from the fit to its optimum
+    rows: SetVectors
+    before: SetVectors  # its sum of squares at the fit
+    after: SetVectors  # and at its optimum
 
 
-def _without(total: Array, vectors: Array, weight: Array) -> Array:
+def _without(total: SetMatrices, vectors: SetMatrices, weight: SetMatrices) -> Floats:
     return total[:, None] - (vectors[:, None] * weight[:, :, None]) @ vectors.mT[:, None]
 
 
-def _firm(prior: LocalPrior) -> Array:
+def _firm(prior: LocalPrior) -> SetMatrices:
     return prior.precision + 1e-9 * np.eye(prior.precision.shape[-1])
 
 
-def _leave_out(count: Array, suspects: Suspects, sums: Sums, prior: LocalPrior) -> _Others:
+def _leave_out(count: SetMatrices, suspects: Suspects, sums: Sums, prior: LocalPrior) -> _Others:
     """`count` (data sets, sets, suspects) is how often each is left out."""
     information, pull = count * suspects.information[:, None], suspects.pull[:, None]
     bread = _without(sums.bread, suspects.design, information)
@@ -126,7 +127,7 @@ def _leave_out(count: Array, suspects: Suspects, sums: Sums, prior: LocalPrior) 
     return _Others(inverse, step, rows, before, np.maximum(after, 1e-12 * sums.squares[:, None]))
 
 
-def _any_stands_out(suspects: Suspects, sums: Sums, prior: LocalPrior) -> Array:
+def _any_stands_out(suspects: Suspects, sums: Sums, prior: LocalPrior) -> SetMask:
     """A lenient test with all suspects left out at once, which spares most data sets the trial of every set."""
     others, design = _leave_out(suspects.count[:, None], suspects, sums, prior), suspects.design
     extrapolation = (others.inverse[:, 0] @ design * design).sum(1)
@@ -136,7 +137,9 @@ def _any_stands_out(suspects: Suspects, sums: Sums, prior: LocalPrior) -> Array:
     return ~(near & (others.rows >= 10 * design.shape[1])).all(1)  # few others cannot vouch for the suspects
 
 
-def deciding_rows(has_sigma: bool, suspects: Suspects, sums: Sums, prior: LocalPrior, reported: Array) -> Deciding:
+def deciding_rows(
+    has_sigma: bool, suspects: Suspects, sums: Sums, prior: LocalPrior, reported: SetMatrices
+) -> Deciding:
     """Tries every set of the suspects, largest first. `reported` (data sets, parameters, k) maps a step to those."""
     design = suspects.design.mT
     chosen = np.array(sorted(product([True, False], repeat=design.shape[1]), key=sum, reverse=True)[:-1])
@@ -150,12 +153,12 @@ def deciding_rows(has_sigma: bool, suspects: Suspects, sums: Sums, prior: LocalP
     real = np.minimum(after / before, 1.0)[..., None, None]
     cov = (1 - real) * inverse + real * inverse @ observed @ inverse * (spare / before)[..., None, None]
 
-    def variances(along: Array) -> tuple[Array, Array]:
+    def variances(along: SetMatrices) -> tuple[SetMatrices, SetMatrices]:
         """As even scatter would have them, and the factor by which the others' scatter raises that."""
         even, uneven = (((along[:, None] @ own) * along[:, None]).sum(-1) for own in (inverse, cov))
         return even, np.maximum(uneven / even, 1.0)
 
-    def beyond(score: float) -> Array:
+    def beyond(score: float) -> SetMatrices:
         """Few rows measure the noise poorly, so a distance is Student's t."""
         return scipy.special.stdtrit(spare, scipy.special.ndtr(score))[..., None]
 
@@ -180,7 +183,7 @@ def deciding_rows(has_sigma: bool, suspects: Suspects, sums: Sums, prior: LocalP
     return Deciding(chosen[best] & decides.any(1)[:, None], move.argmax(-1), move.max(-1))
 
 
-def name_the_rows(points: Array, data: Dataset, source: RowSource) -> tuple[str, int]:
+def name_the_rows(points: Floats, data: Dataset, source: RowSource) -> tuple[str, int]:
     """The rows that hold `points` (columns, suspects), and how many. Other hosts' rows count on from the first's."""
     numbers, size = [np.zeros(0, int)], 0
     for start, rows in blocks(data, source.engine.block_rows, Status.all_ok(1)):

@@ -30,7 +30,8 @@ from jaxortho._calibration.smooth_bars import SmoothBars
 from jaxortho._calibration.weighted import Projection, gram
 from jaxortho._data.rows import Rows, full
 from jaxortho._model.row_matrices import Factor, error_matrix
-from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._runtime.array_types import Array, Floats, Numbers, OverRows
+from jaxortho._runtime.arrays import namespace
 from jaxortho._thresholds import MOST_LEVERAGE
 
 # In standard deviations. Closer nodes leave less bias, but amplify a kink.
@@ -52,18 +53,18 @@ FACTOR, SIGMA, TREND = range(3)
 
 
 class NoiseUnknowns(NamedTuple):
-    unknowns: Array  # (3,)
-    unit: Array
-    from_readings: Array  # (c,): how far each column's bars follow its readings, from 0 to 1
+    unknowns: Floats  # (3,)
+    unit: Floats
+    from_readings: Floats  # (c,): how far each column's bars follow its readings, from 0 to 1
 
 
 class Equations(NamedTuple):
     """Sums over all rows."""
 
-    value: Array  # (2, e)
-    derivative: Array  # (2, e, k + 3), and 0 in the noise's unknowns that are not free
-    covariance: Array  # (2 e, 2 e)
-    last_term: Array  # (2, e): the part of `value` that is beyond the second order
+    value: Floats  # (2, e)
+    derivative: Floats  # (2, e, k + 3), and 0 in the noise's unknowns that are not free
+    covariance: Floats  # (2 e, 2 e)
+    last_term: Floats  # (2, e): the part of `value` that is beyond the second order
 
 
 def free_noise(structure: Structure, limits: bool) -> list[int]:
@@ -83,7 +84,7 @@ def _noisy_rows(structure: Structure, point: Point, noise: NoiseUnknowns, rows: 
     return structure.surface.scattered(values, scaled, point.frame)[0][1]
 
 
-def _axes(structure: Structure, noisy: Rows) -> tuple[Array, Array]:
+def _axes(structure: Structure, noisy: Rows) -> tuple[OverRows, OverRows]:
     """One standard deviation along each independent axis of x's noise, (c, axes, N), and y's variance beyond those."""
     surface, xp = structure.surface, namespace(noisy.z)
     movable, zero = [*surface.noisy, *range(surface.p, surface.p + surface.q)], xp.zeros(noisy.size)
@@ -118,7 +119,7 @@ class _Nodes:
         self.smooth = self.smooth.reshape(z.shape)
         self.inlier = self._inlier_chance() if surface.noise.has_outliers else None
 
-    def _variance(self, rows: Rows) -> Array:
+    def _variance(self, rows: Rows) -> OverRows:
         """F's, from rows whose arrays end in (M or 1, N)."""
         normal = self.xp.moveaxis(self.normal, 1, -2)
         return covariance_along(normal, normal, rows._replace(var=rows.var.swapaxes(0, 1)))
@@ -137,7 +138,7 @@ class _Nodes:
             own = smooth._replace(var=self.xp.concatenate([of_x, smooth.var[-1:]]))
         return own, smooth
 
-    def _weight(self, rows: Rows) -> Array:
+    def _weight(self, rows: Rows) -> OverRows:
         """The inverse variance, and less where x's noise nears x's spread: such a row adds mostly stencil error."""
         surface = self.structure.surface
         blur = 1 + 2 * rows.var[np.array(surface.noisy)].mean(0) if surface.noisy else 1.0
@@ -150,7 +151,7 @@ class _Nodes:
         chance, change = inlier_chance(self.gap[:, 0] / self.xp.sqrt(narrow), wide / narrow, share, self.rows.limit)
         return [chance, change[:, None]]
 
-    def stencil(self, noise: NoiseUnknowns) -> tuple[Array, Array]:
+    def stencil(self, noise: NoiseUnknowns) -> tuple[OverRows, OverRows]:
         """The nodes' weights (M, N) under this noise, and the part of them that is beyond the second order."""
         xp, noisy, size = self.xp, np.array(self.structure.surface.noisy, int), self.rows.size
         # The nodes stay where they are, so a change in the noise is one in their weights.
@@ -161,7 +162,7 @@ class _Nodes:
         third = (_FROM_THE_READING * noise.from_readings[noisy, None] * steepness)[:, None] * _THIRD_DERIVATIVE[:, None]
         beyond = ratio * ratio * ((_FOURTH_ORDER - _SECOND_ORDER)[:, None] + third)
 
-        def with_middle(around: Array, total: float) -> Array:
+        def with_middle(around: OverRows, total: float) -> OverRows:
             around = around.reshape(4 * len(noisy), size)
             return xp.concatenate([total - around.sum(0, keepdims=True), around])
 
@@ -178,7 +179,8 @@ class _Nodes:
         if TREND in free:
             scatter = noise.unit * noise.unknowns[SIGMA] * xp.square(self.point.frame.metric[-1])
             variance = variance + scatter * xp.expm1(noise.unknowns[TREND] * self.y)
-        first, first_slope, second, second_slope = gap, 1.0, gap * gap - variance, 2 * gap
+        first, second, second_slope = gap, gap * gap - variance, 2 * gap
+        first_slope: Numbers = 1.0
         if limit is not None:
             sd = xp.sqrt(xp.maximum(variance, 1e-4 * self._variance(now._replace(var=now.var[:, None]))))
             found = censored_moments(gap / sd, limit)
@@ -191,7 +193,7 @@ class _Nodes:
             second, second_slope = change * second + (chance - change) * measured * measured, chance * second_slope
         return TailMoments(*(self.where_defined(own + 0 * gap) for own in (first, first_slope, second, second_slope)))
 
-    def instruments(self) -> tuple[Array, Array]:
+    def instruments(self) -> tuple[OverRows, OverRows]:
         """What multiplies F in the surface's equations, and its square in the noise's: (2, e, q, M, N).
 
         Each unknown of the noise has an equation, which weighs a row by how much that unknown adds to its variance.
@@ -201,7 +203,7 @@ class _Nodes:
         for_noise = [[weights, of_sigma, of_sigma * self.y][own] + 0 * self.gap for own in free]
         return self.where_defined(weights[:, None] * self.design), self.where_defined(self.xp.stack(for_noise, 1))
 
-    def where_defined(self, array: Array) -> Array:
+    def where_defined(self, array: OverRows) -> OverRows:
         """A weight of 0 outside the function's domain is a function of x like any other."""
         if self.structure.surface.defined_everywhere:
             return array
@@ -217,7 +219,7 @@ def equations_of(
     found, (stencil, beyond), design = nodes.moments(noise), nodes.stencil(noise), nodes.where_defined(nodes.design)
     for_surface, for_noise = nodes.instruments()
 
-    def totals(of_surface: Array, of_noise: Array, stencil: Array) -> Array:
+    def totals(of_surface: OverRows, of_noise: OverRows, stencil: OverRows) -> Floats:
         """(2, e, j): the equations' sums, with each of j arrays in place of the moments."""
         counts, parts = stencil * rows.weight, ((for_surface, of_surface), (for_noise, of_noise))
         sums = [own.reshape(*own.shape[:2], -1) @ (terms * counts).reshape(len(terms), -1).T for own, terms in parts]

@@ -13,7 +13,8 @@ from jaxortho._calibration.sandwich import Sums, sums_of
 from jaxortho._calibration.suspects import Suspects, deserve_a_look, most_suspect, suspects_in
 from jaxortho._calibration.weighted import Projection, gram
 from jaxortho._data.rows import Rows
-from jaxortho._runtime.arrays import Array, joined, namespace, put, take, to_host
+from jaxortho._runtime.array_types import Array, Floats, SetMatrices, SetRows
+from jaxortho._runtime.arrays import joined, namespace, put, take, to_host
 from jaxortho._thresholds import MOST_LEVERAGE
 
 _ROWS_IN_CACHE = 2**15  # and in one call of a kernel
@@ -26,7 +27,7 @@ class Examined(NamedTuple):
     suspects_sums: Sums  # of the rows that the suspects are from
 
 
-def examine(runner: KernelRunner, point: Point, prior: Array) -> Examined:
+def examine(runner: KernelRunner, point: Point, prior: SetMatrices) -> Examined:
     """`prior` is its precision in the surface's coordinates."""
     sample, share = runner.alone().sample, runner.share
     patterns, sums, suspects = _review_sample(runner, point, prior * share[:, None, None], sample)
@@ -52,10 +53,10 @@ def _residuals(structure: Structure, point: Point, rows: Rows) -> tuple[None, Re
 def _residuals_on_host(runner: KernelRunner, point: Point, rows: Rows) -> Residuals:
     """With the axis of data sets just before that of the rows."""
     found = runner.on_block(rows, _residuals, point)[2]
-    return Residuals(*(own if own is None else own.transpose(*range(1, own.ndim - 1), 0, -1) for own in found))
+    return jax.tree.map(lambda own: own.transpose(*range(1, own.ndim - 1), 0, -1), found)
 
 
-def _review(structure: Structure, found: Residuals, prior: Array) -> tuple[Patterns, Sums, Array]:
+def _review(structure: Structure, found: Residuals, prior: SetMatrices) -> tuple[Patterns, Sums, SetRows]:
     """Of rows that are all in view. Also their leverage."""
     regression = Projection(found.design, found.weight * found.information, prior)
     leverage = namespace(prior).minimum(regression.leverage() * found.information, MOST_LEVERAGE)
@@ -70,7 +71,7 @@ def _review_rows(structure: Structure, point: Point, prior: Array, rows: Rows) -
 
 
 def _review_sample(
-    runner: KernelRunner, point: Point, prior: Array, sample: Rows
+    runner: KernelRunner, point: Point, prior: SetMatrices, sample: Rows
 ) -> tuple[Patterns, Sums, Suspects | None]:
     """On a CPU only the residuals are compiled. The rest would take seconds to, and gains little by it."""
     count = len(prior)
@@ -93,7 +94,7 @@ def _review_sample(
     return patterns, sums, put(None, members, suspects, count)
 
 
-def _sums_of_block(structure: Structure, point: Point, scale: Array, count: Array, rows: Rows) -> tuple[Sums, Array]:
+def _sums_of_block(structure: Structure, point: Point, scale: Floats, count: Floats, rows: Rows) -> tuple[Sums, Floats]:
     """The coordinates are white, so among many rows inv(G) is near enough to `scale` times the identity."""
     found = residuals_of(structure, point, rows)
     leverage = scale * (found.design * found.design).sum((0, 1)) * found.information
@@ -104,7 +105,7 @@ def _sums_of_block(structure: Structure, point: Point, scale: Array, count: Arra
     return sums_of(found, leverage, bread, deserve_a_look(found, leverage, count), False), leverage
 
 
-def _suspects(runner: KernelRunner, point: Point, rows: Rows, sums: Sums, leverage: Array) -> Suspects | None:
+def _suspects(runner: KernelRunner, point: Point, rows: Rows, sums: Sums, leverage: Floats) -> Suspects | None:
     if not len(members := np.flatnonzero(sums.suspects > 0)):
         return None
     point, rows, leverage = take((point, rows, leverage), members)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxortho._calibration.patterns import Pattern, Patterns, feature_columns
 from jaxortho._model.likelihood import Surface
 from jaxortho._results.figures import no_sentences
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Numbers, PerSet, SetMask
 from jaxortho._thresholds import (
     BARS_DIFFER,
     BARS_FOLLOW,
@@ -25,10 +25,10 @@ from jaxortho._thresholds import (
 class Sign(NamedTuple):
     """One pattern, judged for each data set."""
 
-    suspected: Array  # enough to apply its cure
-    found: Array  # enough to report
-    where: Array  # the entry with the most evidence
-    size: Array  # of that entry
+    suspected: SetMask  # enough to apply its cure
+    found: SetMask  # enough to report
+    where: PerSet  # the entry with the most evidence
+    size: PerSet  # of that entry
 
 
 class Signs(NamedTuple):
@@ -43,15 +43,15 @@ class Signs(NamedTuple):
     too_near: Sign
 
 
-def signs_of(patterns: Patterns, excess: Array, enough_rows: Array) -> Signs:
+def signs_of(patterns: Patterns, excess: PerSet, enough_rows: SetMask) -> Signs:
     """`excess` is the mean square of the residuals, in units of the noise that the user stated."""
     members = np.arange(len(enough_rows))
 
-    def judge(pattern: Pattern | None, least_size: float, side: int = 0, doubt: Array = 1.0) -> Sign:
+    def judge(pattern: Pattern | None, least_size: float, side: int = 0, doubt: Numbers = 1.0) -> Sign:
         if pattern is None:
             return Sign(members < 0, members < 0, 0 * members, 0.0 * members)
         size, z = (array.reshape(len(members), -1) for array in pattern)
-        evidence = np.where(abs(size) > least_size, side * z if side else abs(z), 0.0)
+        evidence = np.where(np.abs(size) > least_size, side * z if side else np.abs(z), 0.0)
         where = evidence.argmax(1)
         # The largest of n normal scores has the tail of one, at a square that is 2 log(n) greater.
         strength = np.square(np.maximum(evidence[members, where], 0) / doubt) * enough_rows - 2 * np.log(size.shape[1])
@@ -73,14 +73,14 @@ def signs_of(patterns: Patterns, excess: Array, enough_rows: Array) -> Signs:
     )
 
 
-def _scatter_ratio(mean_square: Array, rows: Array) -> Pattern:
+def _scatter_ratio(mean_square: PerSet, rows: PerSet) -> Pattern:
     """Its logarithm, with Wilson and Hilferty's normal score for a chi-square."""
     return Pattern(0.5 * np.log(mean_square), (np.cbrt(mean_square) - 1) * np.sqrt(4.5 * rows))
 
 
 def findings_of(
-    surface: Surface, names: tuple[str, ...], patterns: Patterns, signs: Signs, enough_rows: Array
-) -> Array:
+    surface: Surface, names: tuple[str, ...], patterns: Patterns, signs: Signs, enough_rows: SetMask
+) -> PerSet:
     """Each data set's findings, as a tuple."""
     text = no_sentences(len(enough_rows))
     features = [
@@ -88,9 +88,9 @@ def findings_of(
     ]
     uneven, _, bend, follow, hold_noise, noisy, too_alike, too_far, too_near = signs
 
-    def say(where: Array, sentence: Callable[[int], str]) -> None:
+    def say(where: SetMask, sentence: Callable[[int], str]) -> None:
         for member in np.flatnonzero(where).tolist():
-            text[member] += (sentence(member),)
+            text[member] = (*text[member], sentence(member))
 
     def feature(sign: Sign, member: int) -> str:
         return features[sign.where[member] % len(features)]

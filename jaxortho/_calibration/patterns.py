@@ -11,7 +11,8 @@ import numpy as np
 from jaxortho._calibration.residuals import Residuals
 from jaxortho._calibration.weighted import TINY, Bag, Projection
 from jaxortho._model.likelihood import Surface
-from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._runtime.array_types import Array, Floats, Numbers, OverRows, PerSet, SetRows
+from jaxortho._runtime.arrays import namespace
 from jaxortho._thresholds import MOST_LEVERAGE
 
 _MOST_PREDICTORS = 8  # that are tried one by one; the fitted y stands for the others
@@ -20,18 +21,18 @@ _MOST_PREDICTORS = 8  # that are tried one by one; the fitted y stands for the o
 class Pattern(NamedTuple):
     """One entry for each thing that was tried."""
 
-    size: Array
-    z: Array
+    size: Floats
+    z: Floats
 
 
 class Patterns(NamedTuple):
-    rows: Array  # how many were looked at
-    misfit: Array  # the mean of e**2
+    rows: PerSet  # how many were looked at
+    misfit: PerSet  # the mean of e**2
     uneven: Pattern  # (2 f,): the relative change of |e| with each feature, then with its square
     bend: Pattern  # (f,) on a line and (2 f,) on a curve: the part of e that goes with a feature's square, or cube
     uneven_at_limits: Pattern | None  # (f,): as `uneven`, with the rows near the limits too. It is only a hint
-    edges: Array  # (2,): rows that crowd against the least and the greatest y
-    spread_of_outliers: Array  # the variance of x, over that of the inliers
+    edges: Floats  # (2,): rows that crowd against the least and the greatest y
+    spread_of_outliers: PerSet  # the variance of x, over that of the inliers
     bars_follow: Pattern | None = None  # (c, 2 f): a bar's correlation with each feature, then with its size
     bars_hold_noise: Pattern | None = None  # (c,): how far a bar follows its reading, and not its true value
     bars_differ: Pattern | None = None  # the correlation with |e| of what the values leave of the bars
@@ -45,13 +46,13 @@ def feature_columns(surface: Surface) -> list[int]:
 class _Places(NamedTuple):
     """The rows' nearest points, (c, N), about their mean."""
 
-    away: Array
-    spread: Array
+    away: OverRows
+    spread: Floats
     chosen: Array  # the columns that are features
-    features: Array  # (f, N), with mean 0 and variance 1
+    features: OverRows  # (f, N), with mean 0 and variance 1
 
 
-def patterns_of(surface: Surface, found: Residuals, regression: Projection, leverage: Array) -> Patterns:
+def patterns_of(surface: Surface, found: Residuals, regression: Projection, leverage: SetRows) -> Patterns:
     """`regression` is on the design. Of several responses, the first is looked at for a bend."""
     xp, weight = namespace(found.pull), found.weight
     if xp is not np or found.bars.max() > 4:  # a row with huge bars has no place to speak of
@@ -84,9 +85,10 @@ def patterns_of(surface: Surface, found: Residuals, regression: Projection, leve
     )
 
 
-def _clear_of_limits(found: Residuals) -> Array:
+def _clear_of_limits(found: Residuals) -> OverRows:
     """Rows so far from the limits that they would have been measured whatever their noise."""
-    xp, clear = namespace(found.pull), found.limit == 0
+    xp = namespace(found.pull)
+    clear = xp.equal(found.limit, 0)
     noise = xp.sqrt(Bag(found.weight).mean(found.noise[-1]))
     for side in (-1, 1):
         limits = Bag(found.weight * (found.limit == side))
@@ -95,7 +97,7 @@ def _clear_of_limits(found: Residuals) -> Array:
     return clear
 
 
-def _slopes(values: Array, shapes: Array, bag: Bag, leverage: Array = 0.0) -> tuple[Pattern, Array]:
+def _slopes(values: OverRows, shapes: OverRows, bag: Bag, leverage: Numbers = 0.0) -> tuple[Pattern, Floats]:
     """Through the origin, and the shapes' sums of squares. Errors are classical, or the jackknife's if larger."""
     xp, squares = namespace(shapes), shapes * shapes
     length = bag.total(squares) + 1e-30
@@ -107,7 +109,7 @@ def _slopes(values: Array, shapes: Array, bag: Bag, leverage: Array = 0.0) -> tu
 
 
 def _bend(
-    surface: Surface, found: Residuals, places: _Places, bag: Bag, regression: Projection, leverage: Array
+    surface: Surface, found: Residuals, places: _Places, bag: Bag, regression: Projection, leverage: SetRows
 ) -> Pattern:
     """The regression of e on each shape, less what the surface's own parameters can do of it."""
     xp, e, features = namespace(leverage), found.pull[0], places.features
@@ -134,7 +136,7 @@ def _uneven_at_limits(found: Residuals, chosen: Array) -> Pattern:
     return Pattern(0.5 * total / (worth.count + TINY), total / xp.sqrt(bag.total(terms * terms) + TINY))
 
 
-def _edges(found: Residuals, bag: Bag) -> Array:
+def _edges(found: Residuals, bag: Bag) -> Floats:
     xp, y, e = namespace(found.pull), found.z[-1], found.pull[0]
     depth = xp.stack([y - y.min(-1, keepdims=True), y.max(-1, keepdims=True) - y]) / xp.sqrt(found.noise[-1] + TINY)
     near = Bag(bag.weight * (depth < 1))  # the noise may be smaller at this end than the model has it
@@ -143,7 +145,7 @@ def _edges(found: Residuals, bag: Bag) -> Array:
     return ((depth > 0) & (depth < 0.25 * local[..., None]) & (bag.weight > 0)).sum(-1) * 1.0
 
 
-def _bars(found: Residuals, places: _Places, bag: Bag, size: Array) -> tuple[Pattern, Pattern, Pattern]:
+def _bars(found: Residuals, places: _Places, bag: Bag, size: SetRows) -> tuple[Pattern, Pattern, Pattern]:
     """`size` has the scores of |e|."""
     xp, (away, spread, chosen, features) = namespace(size), places
     logs = bag.centred(xp.log(found.bars + 1e-3 * bag.mean(found.bars)[..., None] + TINY))
@@ -171,10 +173,11 @@ def _bars(found: Residuals, places: _Places, bag: Bag, size: Array) -> tuple[Pat
     return Pattern(follow, follow * xp.sqrt(bag.count)), hold_noise, Pattern(differ, fisher)
 
 
-def _cubic(values: Array, along: Array, bag: Bag) -> tuple[Array, Array]:
+def _cubic(values: OverRows, along: OverRows, bag: Bag) -> tuple[OverRows, OverRows]:
     """What the best cubic leaves of centred `values`, and its slope. It is built from orthogonal polynomials."""
-    before, before_slope, before_size = 1.0, 0.0, 1.0
-    term, term_slope, slope = along, 1.0, 0.0
+    zero: Numbers = 0.0
+    before, before_slope, before_size = zero + 1, zero, zero + 1
+    term, term_slope, slope = along, zero + 1, zero
     for degree in (1, 2, 3):
         squares = term * term
         size = bag.mean(squares)[..., None] + 1e-12

@@ -22,7 +22,8 @@ from jaxortho._data.rows import Rows
 from jaxortho._model.likelihood import Likelihood, Surface
 from jaxortho._model.row_matrices import Factor
 from jaxortho._parameters.shapes import Shapes, Values, unflatten
-from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._runtime.array_types import UNUSED, Floats, Numbers, OverRows, PerRow
+from jaxortho._runtime.arrays import namespace
 
 
 class Structure(NamedTuple):
@@ -41,8 +42,8 @@ class Structure(NamedTuple):
 class Point(NamedTuple):
     """Where the rows are examined."""
 
-    flat: Array  # all parameters, in the order of `Structure.shapes`
-    directions: Array  # (k, parameters): their change along each of the surface's coordinates
+    flat: Floats  # all parameters, in the order of `Structure.shapes`
+    directions: Floats  # (k, parameters): their change along each of the surface's coordinates
     frame: Frame
 
     def named(self, structure: Structure) -> tuple[Values, Values]:
@@ -50,22 +51,22 @@ class Point(NamedTuple):
 
 
 class Residuals(NamedTuple):
-    pull: Array  # (q, N): e, or what stands for it in a limit or a likely outlier
-    information: Array  # (N,): the share of a whole row that such a row is worth
-    design: Array  # (k, q, N)
-    tilt: Array  # (k, q, N) or None: the part of the score that goes with e**2 - 1
-    place: Array  # (c, N): the nearest point
-    normal: Array  # (q, c, N)
-    variance: Array  # (q, N): sd**2
-    scatter_share: Array  # (q, N): the part of that which sigma makes; 0 where sigma is to stay as the model has it
-    noise: Array  # (c, N): T's diagonal
-    bars: Array  # (c, N): the same without the scatter
-    z: Array
-    limit: Array
-    weight: Array  # (N,): the counts, and 0 where the surface is not defined
+    pull: OverRows  # (q, N): e, or what stands for it in a limit or a likely outlier
+    information: OverRows  # (N,): the share of a whole row that such a row is worth
+    design: OverRows  # (k, q, N)
+    tilt: OverRows | None  # (k, q, N) or None: the part of the score that goes with e**2 - 1
+    place: OverRows  # (c, N): the nearest point
+    normal: OverRows  # (q, c, N)
+    variance: OverRows  # (q, N): sd**2
+    scatter_share: OverRows  # (q, N): the part of that which sigma makes; 0 where sigma is to stay as the model has it
+    noise: OverRows  # (c, N): T's diagonal
+    bars: OverRows  # (c, N): the same without the scatter
+    z: OverRows
+    limit: OverRows | None
+    weight: OverRows  # (N,): the counts, and 0 where the surface is not defined
 
 
-def covariance_along(first: Array, second: Array, rows: Rows) -> Array:
+def covariance_along(first: OverRows, second: OverRows, rows: Rows) -> OverRows:
     """first' T second, for vectors of shape (..., c, N)."""
     total = (first * second * rows.var).sum(-2)
     for (i, j), entry in rows.cross.items():
@@ -76,14 +77,14 @@ def covariance_along(first: Array, second: Array, rows: Rows) -> Array:
 class TailMoments(NamedTuple):
     """E[e] and E[e**2] - 1 given what was observed, with their derivatives in e."""
 
-    first: Array
-    first_slope: Array
-    second: Array
-    second_slope: Array
-    log_chance: Array = None  # of the observation, without the factor 1 / sd of a density
+    first: OverRows
+    first_slope: OverRows
+    second: OverRows
+    second_slope: OverRows
+    log_chance: OverRows = UNUSED  # of the observation, without the factor 1 / sd of a density
 
 
-def censored_moments(e: Array, limit: Array) -> TailMoments:
+def censored_moments(e: OverRows, limit: Numbers) -> TailMoments:
     """For a limit, e is that of the value given, and the true residual is a normal cut off there."""
     xp = namespace(e)
     inside = -limit * e
@@ -95,7 +96,7 @@ def censored_moments(e: Array, limit: Array) -> TailMoments:
     return TailMoments(*(xp.where(limit == 0, *pair) for pair in zip(measured, beyond)))
 
 
-def inlier_chance(e: Array, widening: Array, share: Array, limit: Array) -> tuple[Array, Array]:
+def inlier_chance(e: OverRows, widening: OverRows, share: Floats, limit: Numbers) -> tuple[PerRow, OverRows]:
     """Each row's probability of being no outlier, and the derivative in e of that times e.
 
     An outlier's variance is `widening` times the inlier's, and `share` of the rows are outliers.
@@ -119,7 +120,7 @@ def residuals_of(structure: Structure, point: Point, rows: Rows) -> Residuals:
     variance = covariance_along(normal, normal, scattered)
     precision = 1 / xp.sqrt(variance)
 
-    def white(design: Array) -> Array:
+    def white(design: OverRows) -> OverRows:
         if len(gap) == 1:
             return design * precision
         factor = Factor(covariance_along(normal[:, None], normal, scattered))  # x's noise joins the responses

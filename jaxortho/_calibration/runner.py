@@ -11,7 +11,8 @@ from jaxortho._calibration.residuals import Structure
 from jaxortho._data.row_source import RowSource
 from jaxortho._data.rows import Rows, padded
 from jaxortho._inference.problem import Posed
-from jaxortho._runtime.arrays import Array, take, to_host
+from jaxortho._runtime.array_types import Indices, PerSet
+from jaxortho._runtime.arrays import take, to_host
 from jaxortho._runtime.xla import Kernel
 
 # Up to here, NumPy finds a line's corrected equations in less time than their kernel takes to compile.
@@ -25,7 +26,7 @@ class KernelRunner:
     structure: Structure
     source: RowSource
     sample: Rows  # all rows, or a few thousand that stand for them
-    rows: Array  # how many there are
+    rows: PerSet  # how many there are
 
     @staticmethod
     def of(posed: Posed) -> "KernelRunner":
@@ -36,7 +37,7 @@ class KernelRunner:
         return KernelRunner(structure, posed.source, sample, rows)
 
     @property
-    def share(self) -> Array:
+    def share(self) -> PerSet:
         """Of all rows, that the sample holds."""
         return np.minimum(self.sample.size / self.rows, 1.0)
 
@@ -45,7 +46,7 @@ class KernelRunner:
         sample = self.sample._replace(weight=self.sample.weight * self.share[:, None])
         return KernelRunner(self.structure._replace(all_rows=True), self.source, sample, self.rows * self.share)
 
-    def take(self, members: Array) -> "KernelRunner":
+    def take(self, members: Indices) -> "KernelRunner":
         sample, rows = take((self.sample, self.rows), members)
         return replace(self, source=self.source.take(members), sample=sample, rows=rows)
 
@@ -61,7 +62,7 @@ class KernelRunner:
         """As `RowSource.scan`."""
         if self.structure.all_rows:
             return iter([self.on_block(self.sample, kernel, *arguments, width=width)])
-        if not self._in_numpy(self.rows.max(), width):
+        if not self._in_numpy(int(self.rows.max()), width):
             return self.source.scan(kernel, self.structure, *arguments, width=width * self.structure.likelihood.width)
         return self.source.engine.each(lambda rows: self._call(kernel, arguments, rows), self.source.read())
 

@@ -17,36 +17,37 @@ import scipy.special
 
 from jaxortho._calibration.residuals import Residuals
 from jaxortho._calibration.weighted import TINY, Bag, gram
-from jaxortho._runtime.arrays import Array, diagonal, matrix_function, namespace
+from jaxortho._runtime.array_types import Floats, Numbers, OverRows, PerSet, SetMatrices, SetRows
+from jaxortho._runtime.arrays import diagonal, matrix_function, namespace
 from jaxortho._thresholds import LEAST_FREEDOM, TREND_ROWS, TREND_SHARE
 
 
 class Sums(NamedTuple):
     """Over all rows."""
 
-    bread: Array
-    expected: Array
-    observed: Array
-    unseen: Array  # see `_unseen`
-    score_fourths: Array  # sum |s|**4
-    gradient: Array  # sum g e
-    squares: Array  # of the pulls
-    information: Array  # how many whole responses the rows are worth
-    sigma_expected: Array  # as `expected` and `observed`, for the score of sigma**2
-    sigma_observed: Array
-    suspects: Array  # how many rows deserve a closer look
+    bread: Floats
+    expected: Floats
+    observed: Floats
+    unseen: Floats  # see `_unseen`
+    score_fourths: Numbers  # sum |s|**4
+    gradient: Floats  # sum g e
+    squares: Numbers  # of the pulls
+    information: Numbers  # how many whole responses the rows are worth
+    sigma_expected: Numbers  # as `expected` and `observed`, for the score of sigma**2
+    sigma_observed: Numbers
+    suspects: Numbers  # how many rows deserve a closer look
     drift: "Drift | None"  # only among many rows with uneven bars
 
 
 class Drift(NamedTuple):
     """Sums that tell whether other weights would move the answer. L is the logarithm of a row's variance."""
 
-    scores: Array  # (3, k): sum s, sum s L and sum s**2 L
-    spread: Array  # (k,): sum s**2 L**2
-    logs: Array  # sum L
+    scores: Floats  # (3, k): sum s, sum s L and sum s**2 L
+    spread: Floats  # (k,): sum s**2 L**2
+    logs: Numbers  # sum L
 
 
-def _drift(found: Residuals, scores: Array, bag: Bag) -> Drift:
+def _drift(found: Residuals, scores: Floats, bag: Bag) -> Drift:
     xp = namespace(scores)
     logs = xp.log(found.variance[0] + TINY)
     weighed = scores * logs
@@ -54,7 +55,7 @@ def _drift(found: Residuals, scores: Array, bag: Bag) -> Drift:
     return Drift(xp.stack(totals), bag.total(weighed * weighed), bag.total(logs))
 
 
-def drift_of(sums: Sums) -> tuple[Array, Array]:
+def drift_of(sums: Sums) -> tuple[PerSet, PerSet]:
     """Bars can mislead too little to show in a sample, and still matter once the rows are many.
 
     The first result is how far the scores' own root, which needs no population, lies from the fit, in standard errors.
@@ -68,7 +69,7 @@ def drift_of(sums: Sums) -> tuple[Array, Array]:
     return abs(plain / np.sqrt(diagonal(sums.expected))).max(1), abs(trend).max(1)
 
 
-def scores_of(found: Residuals, leverage: Array) -> Array:
+def scores_of(found: Residuals, leverage: OverRows) -> OverRows:
     """(k, N): s / (1 - h)."""
     scores = found.design * found.pull
     if found.tilt is not None:
@@ -76,7 +77,7 @@ def scores_of(found: Residuals, leverage: Array) -> Array:
     return (scores[:, 0] if len(found.pull) == 1 else scores.sum(1)) * (1 / (1 - leverage))
 
 
-def sums_of(found: Residuals, leverage: Array, bread: Array, suspects: Array, in_view: bool) -> Sums:
+def sums_of(found: Residuals, leverage: OverRows, bread: Floats, suspects: OverRows, in_view: bool) -> Sums:
     """Either all rows that count are `in_view`, or these are one block of many."""
     xp, bag, pull = namespace(leverage), Bag(found.weight), found.pull
     scores, for_sigma = scores_of(found, leverage), xp.square(found.scatter_share)
@@ -96,7 +97,7 @@ def sums_of(found: Residuals, leverage: Array, bread: Array, suspects: Array, in
     )
 
 
-def _unseen(found: Residuals, leverage: Array, bag: Bag) -> Array:
+def _unseen(found: Residuals, leverage: SetRows, bag: Bag) -> SetRows:
     """Each row's variance that its own residual may have hidden by chance.
 
     A few far rows can carry a slope, and if their residuals happen to be small, so is the sandwich. So the more
@@ -112,13 +113,13 @@ def _unseen(found: Residuals, leverage: Array, bag: Bag) -> Array:
     return xp.maximum(own + of_trend * (trend - own) - own / (1 - leverage), 0.0)
 
 
-def few_rows_factor(sums: Sums) -> Array:
+def few_rows_factor(sums: Sums) -> PerSet:
     """A variance that rests on a few rows, times this, gives the 95% interval of Student's t on so few."""
     freedom = np.fmax(2 * np.square(np.trace(sums.observed, axis1=1, axis2=2)) / sums.score_fourths, LEAST_FREEDOM)
     return np.square(scipy.special.stdtrit(freedom, 0.975) / scipy.special.ndtri(0.975))
 
 
-def covariances(sums: Sums, prior: Array, scale: Array) -> tuple[Array, Array]:
+def covariances(sums: Sums, prior: SetMatrices, scale: PerSet) -> tuple[SetMatrices, SetMatrices]:
     """In the model's whitened coordinates: the jackknife's, and what it may have missed.
 
     `scale` multiplies M. A prior counts as rows that the model describes.

@@ -9,23 +9,24 @@ import numpy as np
 import scipy.special
 
 from jaxortho._data.rows import Rows, full
-from jaxortho._runtime.arrays import Array, namespace, weighted_quantile
+from jaxortho._runtime.array_types import Floats, OverRows, SetMask
+from jaxortho._runtime.arrays import namespace, weighted_quantile
 from jaxortho._thresholds import BAR_KNOTS, ROWS_A_KNOT, STEEPEST_WEIGHTS
 
 
 class SmoothBars(NamedTuple):
-    knots: Array  # (columns, knots)
-    log_variance: Array
-    power: Array  # up to 1: weights from these bars are raised to it, so as to be smooth on the scale of x's noise
+    knots: Floats  # (columns, knots)
+    log_variance: Floats
+    power: Floats  # up to 1: weights from these bars are raised to it, so as to be smooth on the scale of x's noise
 
-    def at(self, values: Array) -> Array:
+    def at(self, values: Floats) -> Floats:
         """The variances at standardised `values` (columns, N), for one data set."""
         xp = namespace(values)
         rises = xp.diff(self.log_variance)[..., None] * _ramps(self.knots, values)
         return xp.exp(self.log_variance[:, :1] + rises.sum(1))
 
 
-def _ramps(knots: Array, values: Array) -> Array:
+def _ramps(knots: Floats, values: OverRows) -> OverRows:
     """(..., knots - 1, N): each rises from 0 at one knot to 1 at the next."""
     xp = namespace(knots, values)
     ramps = values[..., None, :] - knots[..., :-1, None]
@@ -33,7 +34,7 @@ def _ramps(knots: Array, values: Array) -> Array:
     return xp.clip(ramps, 0.0, 1.0)
 
 
-def smooth_bars(rows: Rows, noisy: tuple[int, ...], level: Array) -> SmoothBars:
+def smooth_bars(rows: Rows, noisy: tuple[int, ...], level: SetMask) -> SmoothBars:
     """From standardised rows of several data sets. Those that are to be `level` get their mean variance throughout."""
     rows = full(rows)
     weight = np.repeat(rows.weight[:, None], rows.z.shape[1], 1)
@@ -43,7 +44,7 @@ def smooth_bars(rows: Rows, noisy: tuple[int, ...], level: Array) -> SmoothBars:
     # Even steps in the normal score, since the few rows in a long tail weigh most in a slope.
     reach = -scipy.special.ndtri(np.minimum(0.5 * ROWS_A_KNOT / count, 0.25))
     shares = scipy.special.ndtr(np.multiply.outer(np.linspace(-1, 1, BAR_KNOTS), reach))
-    knots = np.moveaxis(weighted_quantile(rows.z, weight, shares), 0, -1)
+    knots = weighted_quantile(rows.z, weight, shares).transpose(1, 2, 0)
     ramps = _ramps(knots, rows.z)
     terms = np.stack([weight, weight * rows.z, weight * rows.var], -2)
     # A knot's share of a row is the ramp before it less the ramp after it.

@@ -8,29 +8,30 @@ import numpy as np
 from jaxortho._calibration.residuals import Residuals
 from jaxortho._calibration.sandwich import scores_of
 from jaxortho._calibration.weighted import TINY, Bag
-from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._runtime.array_types import Floats, OverRows, SetMatrices, SetRows, SetVectors
+from jaxortho._runtime.arrays import namespace
 from jaxortho._thresholds import CROWD_LEVERAGE, HARMLESS_INFLUENCE, MOST_DECIDING_ROWS
 
 
 class Suspects(NamedTuple):
     """Each array is (data sets, ..., suspects), the most suspect first."""
 
-    influence: Array
-    information: Array
-    count: Array
-    pull: Array
-    design: Array
-    score: Array
-    tilted: Array  # the part of the score that does not go with the design
-    z: Array  # in the user's units; NaN where a crowd's rows differ
+    influence: SetVectors
+    information: SetVectors
+    count: SetVectors  # type: ignore[assignment]
+    pull: SetVectors
+    design: SetMatrices
+    score: SetMatrices
+    tilted: SetMatrices  # the part of the score that does not go with the design
+    z: SetMatrices  # in the user's units; NaN where a crowd's rows differ
 
 
-def influence_of(found: Residuals, leverage: Array) -> Array:
+def influence_of(found: Residuals, leverage: OverRows) -> OverRows:
     """Cook's distance, and some for leverage alone: a few rows that drag the fit to them have small residuals."""
     return found.weight * leverage * (1 + (found.pull * found.pull).sum(0)) / (1 - leverage) ** 2
 
 
-def deserve_a_look(found: Residuals, leverage: Array, count: Array) -> Array:
+def deserve_a_look(found: Residuals, leverage: OverRows, count: Floats) -> OverRows:
     """Rows with influence that lie far from the fit or far out, among `count` in all. Most data sets have none."""
     xp, count = namespace(leverage), count[..., None]
     influential = influence_of(found, leverage) > HARMLESS_INFLUENCE
@@ -41,7 +42,7 @@ def deserve_a_look(found: Residuals, leverage: Array, count: Array) -> Array:
     return (far | far_out) & influential | _crowd(found, leverage)
 
 
-def _crowd(found: Residuals, leverage: Array) -> Array:
+def _crowd(found: Residuals, leverage: OverRows) -> OverRows:
     """The rows at the furthest place, if together they fix the fit there. A placeholder such as -999 makes many."""
     reach = leverage * found.variance[0] * (found.weight > 0)  # as if all rows had one error
     furthest = found.weight * (reach >= 0.9 * reach.max(-1, keepdims=True))
@@ -49,7 +50,7 @@ def _crowd(found: Residuals, leverage: Array) -> Array:
     return (furthest > 0) & (share > CROWD_LEVERAGE) & (count > 1) & (4 * count < found.weight.sum(-1, keepdims=True))
 
 
-def suspects_in(found: Residuals, leverage: Array, z: Array) -> Suspects:
+def suspects_in(found: Residuals, leverage: SetRows, z: OverRows) -> Suspects:
     """Of rows whose arrays end in (data sets, N). `z` (columns, ...) are their values as given."""
     crowd, scores = Bag(found.weight * _crowd(found, leverage)), scores_of(found, leverage)
     in_crowd, members = crowd.weight > 0, np.arange(len(leverage))[:, None]
@@ -58,7 +59,7 @@ def suspects_in(found: Residuals, leverage: Array, z: Array) -> Suspects:
     influence = np.where(in_crowd, np.where(first, np.inf, 0.0), np.nan_to_num(influence_of(found, leverage)))
     index = np.argsort(-influence, -1)[:, :MOST_DECIDING_ROWS]
 
-    def pick(values: Array, of_crowd: Array) -> Array:
+    def pick(values: OverRows, of_crowd: Floats) -> Floats:
         return np.where(first[members, index], of_crowd[..., None], values[..., members, index])
 
     # Its rows' designs and scores all point one way, so one vector has their sums of squares.
@@ -70,7 +71,7 @@ def suspects_in(found: Residuals, leverage: Array, z: Array) -> Suspects:
     tilted = 0 * scores
     if found.tilt is not None:
         tilted = pick(found.tilt[:, 0] * (np.square(found.pull[0]) - 1), 0 * typical[:, 0])
-    furthest = abs(pull).argmax(0)[None]  # of several responses, a typo is in that one
+    furthest = np.abs(pull).argmax(0)[None]  # of several responses, a typo is in that one
     pull, design = np.take_along_axis(pull, furthest, 0)[0], np.take_along_axis(design, furthest[None], 1)[:, 0]
     count = pick(found.weight * ~in_crowd, crowd.count)
     shared = z[:, members[:, 0], first.argmax(-1)]

@@ -19,7 +19,7 @@ from jaxortho._data.columns import (
 from jaxortho._data.dataset import Dataset, Layout, Pair
 from jaxortho._data.keys import limit_sides
 from jaxortho._data.units import unit_of
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Floats, Numbers, SetVectors
 from jaxortho._runtime.exceptions import DataError, require, require_choice
 from jaxortho._thresholds import MAX_PREDICTORS
 
@@ -98,7 +98,7 @@ class Arguments:
             raise DataError(f"{argument} is the name {value!r}, but no table was given.")
         return self.table.column(value, argument), f"{argument} (column {value!r})"
 
-    def with_batch_axis(self, array: Array, label: str) -> Array:
+    def with_batch_axis(self, array: Numbers, label: str) -> Array:
         array = array if self.batched and array.ndim else array[None]
         self.members[label] = len(array)
         return array
@@ -128,7 +128,7 @@ class Arguments:
         )
         return _Values(parts, names, units, not listed and array.ndim == 2)
 
-    def per_row(self, value: Any, argument: str, size: int, read: Callable[..., Array] = numbers) -> Array:
+    def per_row(self, value: Any, argument: str, size: int, read: Callable[..., Array] = numbers) -> SetVectors:
         column, label = self.lookup(value, argument)
         array, self.read[label] = self.with_batch_axis(read(column, label=label), label), column
         shape = array.shape[1:]
@@ -205,7 +205,7 @@ class Arguments:
             pairs[first, second] = self.per_row(value, "corr", size)
         return pairs
 
-    def covariance(self, cov: Any, size: int, names: tuple[str, ...]) -> Array:
+    def covariance(self, cov: Any, size: int, names: tuple[str, ...]) -> Floats:
         (column, label), width = self.lookup(cov, "cov"), len(names)
         if hasattr(column, "iloc") and column.shape == (width, width):
             order = [list(column.columns).index(name) for name in _ordered(list(column.columns), names, "cov")]

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxortho._data.units import converted, step_factor, unit_of
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Numbers
 from jaxortho._runtime.exceptions import DataError, require
 
 _CATEGORIES = "Give each level but one a column of 0 and 1, as pandas.get_dummies(drop_first=True) does."
@@ -147,7 +147,7 @@ def _parse(array: np.ndarray, label: str) -> np.ndarray:
     return parsed
 
 
-def error_in(error: Any, unit: Any, label: str) -> Array:
+def error_in(error: Any, unit: Any, label: str) -> Numbers:
     """An error bar in the unit of its value. A bare number is taken to be in that unit already."""
     factor, array = step_factor(unit_of(error), unit, label), magnitudes(error, label)
     return array if factor == 1 else array * factor

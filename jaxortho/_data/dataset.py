@@ -1,11 +1,11 @@
 """The data as the user gave them, held without copying in one layout."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from jaxortho._data.columns import misplaced
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Floats
 
 Pair = tuple[int, int]
 
@@ -43,9 +43,9 @@ class Dataset:
     sd: dict[int, Array] = field(default_factory=dict)
     sd_functions: dict[int, Callable[..., Any]] = field(default_factory=dict)
     corr: dict[Pair, Array] = field(default_factory=dict)
-    cov: Array = None
-    counts: Array = None
-    y_limit: Array = None
+    cov: Floats | None = None
+    counts: Array | None = None
+    y_limit: Floats | None = None
     missing: str = "raise"
     # For data that do not fit in memory. The fields above then describe the first chunk.
     chunks: Callable[[], Iterator["Dataset"]] | None = None
@@ -72,7 +72,7 @@ class Dataset:
         functions = {column: sd for column, sd in errors.items() if callable(sd)}
         return replace(self, sd={j: sd for j, sd in errors.items() if j not in functions}, sd_functions=functions)
 
-    def with_arrays(self, arrays: list[Array]) -> "Dataset":
+    def with_arrays(self, arrays: Sequence[Array]) -> "Dataset":
         """The same structure around other arrays, given in the order of `arrays`."""
         rest = iter(arrays)
         return replace(
@@ -80,7 +80,7 @@ class Dataset:
             parts=tuple(next(rest) for _ in self.parts),
             sd={column: next(rest) for column in self.sd},
             corr={pair: next(rest) for pair in self.corr},
-            **{name: next(rest) for name in ("cov", "counts", "y_limit") if getattr(self, name) is not None},
+            **{name: next(rest) for name in ("cov", "counts", "y_limit") if getattr(self, name) is not None},  # type: ignore[arg-type]
         )
 
     def pick_rows(self, rows: Any) -> "Dataset":

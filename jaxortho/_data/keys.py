@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxortho._data.columns import numbers
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats
 from jaxortho._runtime.exceptions import DataError, require
 
 _SIDES = {"<": -1.0, "<=": -1.0, "≤": -1.0, ">": 1.0, ">=": 1.0, "≥": 1.0, "=": 0.0, "": 0.0}
@@ -58,7 +58,7 @@ def _of_entries(entries: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     return present, absent
 
 
-def limit_sides(column: Any, label: str) -> Array:
+def limit_sides(column: Any, label: str) -> Floats:
     """-1, 0 or +1 for each entry, from those numbers or from "<", "=" and ">". A blank among such marks is 0."""
     if hasattr(column, "devices") and column.dtype != bool:
         return numbers(column, label)

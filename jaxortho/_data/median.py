@@ -6,12 +6,13 @@ import numpy as np
 
 from jaxortho._data.overview import Overview
 from jaxortho._data.row_source import RowSource
-from jaxortho._runtime.arrays import Array, to_host, weighted_quantile
+from jaxortho._runtime.array_types import Array, Floats, Numbers
+from jaxortho._runtime.arrays import to_host, weighted_quantile
 
 _BINS = 2**12
 
 
-def median_deviation(overview: Overview, source: RowSource) -> Array:
+def median_deviation(overview: Overview, source: RowSource) -> Floats:
     """(data sets, columns)"""
     if (overview.rows <= overview.sample.size).all() or not source.streamed:
         rows = to_host(next(iter(source.read()))) if not source.streamed else overview.sample
@@ -19,10 +20,10 @@ def median_deviation(overview: Overview, source: RowSource) -> Array:
         return weighted_quantile(abs(z - weighted_quantile(z, weight, 0.5)[..., None]), weight, 0.5)
     low, high, half = overview.low.z[0, :, 0], overview.high.z[0, :, 0], overview.moments.count[0] / 2
     middle = _median(source, lambda z: z, low, high, half)
-    return _median(source, lambda z: abs(z - middle[:, None]), 0 * low, high - low, half)[None]
+    return _median(source, lambda z: np.abs(z - middle[:, None]), 0 * low, high - low, half)[None]
 
 
-def _median(source: RowSource, values_of: Callable[[Array], Array], low: Array, high: Array, half: float) -> Array:
+def _median(source: RowSource, values_of: Callable[[Array], Array], low: Array, high: Array, half: Numbers) -> Array:
     """Each pass narrows a histogram to the median's bin, until that bin holds one value or next to no rows."""
 
     def histogram(z: Array, weight: Array) -> Array:

@@ -13,7 +13,8 @@ from jaxortho._data.constructors import as_dataset, check_options
 from jaxortho._data.dataset import Dataset, Layout
 from jaxortho._data.keys import labels_of
 from jaxortho._data.reader import structure
-from jaxortho._runtime.arrays import Array, next_power_of_two
+from jaxortho._runtime.array_types import Array, Indices
+from jaxortho._runtime.arrays import next_power_of_two
 from jaxortho._runtime.exceptions import DataError, require
 
 
@@ -63,7 +64,7 @@ class Members:
         for (size, *_), indices in groups.items():
             yield np.array(indices), size
 
-    def several(self, indices: Array) -> Dataset:
+    def several(self, indices: Indices) -> Dataset:
         """Members of one group of `alike`, stacked. Blank rows fill out the shorter ones."""
         if self.stacked:
             return self.stacked.pick_members(slice(indices[0], indices[-1] + 1))

@@ -5,7 +5,7 @@ Two blocks merge by a QR factorisation of [R_a; R_b; sqrt(n_a n_b / n) (m_b - m_
 (Chan, Golub and LeVeque 1983).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,58 +14,49 @@ import scipy.linalg
 from jaxortho._data.row_source import RowSource
 from jaxortho._data.rows import Rows, full, padded, pick
 from jaxortho._data.sampling import GOLDEN, RowSampler
-from jaxortho._runtime.arrays import (
-    Array,
-    diagonal,
-    namespace,
-    outer,
-    put,
-    take,
-    to_host,
-    upper_factor,
-    weighted_quantile,
-)
+from jaxortho._runtime.array_types import UNUSED, OverRows, PerSet, SetMask, SetMatrices, SetRows, SetVectors
+from jaxortho._runtime.arrays import diagonal, namespace, outer, put, take, to_host, upper_factor, weighted_quantile
 from jaxortho._runtime.exceptions import DataError
 from jaxortho._thresholds import HUGE_BAR, SAMPLE_ROWS
 
 
 class Moments(NamedTuple):
-    count: Array
-    mean: Array
-    factor: Array  # triangular; factor.T @ factor is the scatter matrix about the mean
+    count: PerSet  # type: ignore[assignment]
+    mean: SetVectors
+    factor: SetMatrices  # triangular; factor.T @ factor is the scatter matrix about the mean
 
 
 class Overview(NamedTuple):
     moments: Moments
-    rows: Array  # how many rows count at all
+    rows: PerSet  # how many rows count at all
     low: Rows  # the least of each entry, as one row
     high: Rows
     sample: Rows  # all rows where there are few
-    tally: Array  # (3,): rows that are upper limits, that are lower limits, and that do not count
-    telling: Array = None  # the sample's weights for planning: less for a row whose bars are huge
+    tally: SetVectors  # (3,): rows that are upper limits, that are lower limits, and that do not count
+    telling: SetRows = UNUSED  # the sample's weights for planning: less for a row whose bars are huge
 
     @property
-    def spread(self) -> Array:
+    def spread(self) -> SetVectors:
         return np.sqrt(np.square(self.moments.factor).sum(-2) / self.moments.count[:, None])
 
     @property
-    def equal_errors(self) -> Array:
+    def equal_errors(self) -> SetMask:
         same = [self.low.cross[pair] == entry for pair, entry in self.high.cross.items()]
         return np.all([(self.low.var == self.high.var).all(1), *same], 0)[:, 0]
 
     @property
-    def has_limits(self) -> Array:
+    def has_limits(self) -> SetMask:
         if self.low.limit is None:
             return np.zeros(len(self.rows), bool)
         return ((self.low.limit != 0) | (self.high.limit != 0))[:, 0]
 
 
-def moments_of(z: Array, weight: Array) -> Moments:
+def moments_of(z: SetRows, weight: SetRows) -> Moments:
     xp = namespace(z)
     even = weight.shape[-1] == 1
     count = weight[:, 0] * z.shape[-1] if even else weight.sum(-1)
 
-    def average(values: Array) -> Array:
+    def average(values: SetRows) -> SetVectors:
         return values.mean(-1) if even else (values @ weight[..., None])[..., 0] / xp.maximum(count, 1e-300)[:, None]
 
     # Subtracting a real row is exact where the offset is large, which a mean would not be.
@@ -80,7 +71,7 @@ def moments_of(z: Array, weight: Array) -> Moments:
     return Moments(np.asarray(count), np.asarray(z[..., 0] + shift), factor)
 
 
-def _triangular_factor(centred: Array) -> np.ndarray:
+def _triangular_factor(centred: SetRows) -> np.ndarray:
     """From the Gram matrix where that keeps enough digits, and from QR where it does not."""
     width = centred.shape[1]
     if len(centred) == 1 and centred.size < 2048 and isinstance(centred, np.ndarray):
@@ -96,7 +87,7 @@ def _triangular_factor(centred: Array) -> np.ndarray:
     return factor
 
 
-def _qr(centred: Array) -> np.ndarray:
+def _qr(centred: OverRows) -> np.ndarray:
     upper = np.asarray(upper_factor(centred.mT))
     missing = centred.shape[1] - upper.shape[1]
     return np.pad(upper, ((0, 0), (0, missing), (0, 0))) if missing else upper
@@ -116,15 +107,15 @@ def _merge(a: Overview, b: Overview) -> Overview:
 def _combine(function: np.ufunc, a: Rows, b: Rows) -> Rows:
     cross = {pair: function(entry, b.cross[pair]) for pair, entry in a.cross.items()}
     limit = None if a.limit is None else function(a.limit, b.limit)
-    return Rows(function(a.z, b.z), function(a.var, b.var), cross, None, limit)
+    return Rows(function(a.z, b.z), function(a.var, b.var), cross, UNUSED, limit)
 
 
 def _extreme(rows: Rows, which: str) -> Rows:
-    def reduce(array: Array) -> Array:
+    def reduce(array: OverRows | None) -> Any:
         return None if array is None else np.asarray(getattr(array, which)(-1, keepdims=True))
 
     cross = {pair: reduce(entry) for pair, entry in rows.cross.items()}
-    return Rows(reduce(rows.z), reduce(rows.var), cross, None, reduce(rows.limit))
+    return Rows(reduce(rows.z), reduce(rows.var), cross, UNUSED, reduce(rows.limit))
 
 
 def _of_block(rows: Rows) -> tuple[Rows, Overview]:
@@ -135,7 +126,7 @@ def _of_block(rows: Rows) -> tuple[Rows, Overview]:
         marks = namespace(rows.z).broadcast_to(rows.limit * (rows.weight > 0), (len(present), rows.size))
         limits = [np.asarray((marks == side).sum(-1)) for side in (-1, 1)]
     tally = np.stack([*limits, rows.size - present], 1)
-    return rows, Overview(moments, present, _extreme(rows, "min"), _extreme(rows, "max"), None, tally)  # type: ignore[arg-type]
+    return rows, Overview(moments, present, _extreme(rows, "min"), _extreme(rows, "max"), UNUSED, tally)
 
 
 def _thinned(rows: Rows, seen: int) -> Rows:
@@ -158,7 +149,7 @@ def _of_this_host(source: RowSource, moments_may_suffice: bool, row_sampler: Row
             sample = padded(to_host(rows))
             continue
         if moments_may_suffice and not varies and rows.limit is None:
-            rows = _thinned(rows, found.rows.max())
+            rows = _thinned(rows, int(found.rows.max()))
         row_sampler.add(rows, rows.weight)
     if found is None:
         raise DataError("There are no rows.")
@@ -209,12 +200,12 @@ def _by_what_rows_tell(found: Overview) -> Overview:
     return found._replace(moments=Moments(count, mean, factor), telling=telling)
 
 
-def _variance(z: Array, weights: Array) -> Array:
+def _variance(z: SetRows, weights: SetRows) -> SetVectors:
     centred = z - (np.vecdot(z, weights) / weights.sum(-1))[..., None]
     return np.vecdot(centred * centred, weights) / weights.sum(-1)
 
 
-def equivalent_rows(count: Array, factor: Array) -> tuple[Array, Array]:
+def equivalent_rows(count: PerSet, factor: SetMatrices) -> tuple[SetMatrices, SetVectors]:
     """The fewest centred points, with weights, that have this count and scatter matrix.
 
     A likelihood that is quadratic in the row cannot tell them from the data, whatever N is.

@@ -10,7 +10,8 @@ import numpy as np
 from jaxortho._data.columns import error_in
 from jaxortho._data.dataset import Dataset, Layout, Pair
 from jaxortho._data.rows import Locator, Rows, covariance_matrices, full, pick
-from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._runtime.array_types import UNUSED, Array, Floats, Mask, SetMatrices, SetVectors
+from jaxortho._runtime.arrays import namespace
 from jaxortho._runtime.exceptions import DataError, name_rows, require
 from jaxortho._runtime.status import Code, Status
 from jaxortho._thresholds import MAX_MAGNITUDE
@@ -48,7 +49,7 @@ class _Reader:
         self.data, self.offset, self.status = data, offset, status
         self.xp = namespace(*data.arrays)
         self.members = data.members if status is None else len(status.code)
-        self.keep: Array = None  # which rows count; None for all
+        self.keep: Array | None = None  # which rows count; None for all
 
     def rows(self, locate: Locator | None) -> Rows:
         data, xp = self.data, self.xp
@@ -72,11 +73,11 @@ class _Reader:
                 rows = self.counted(Rows(rows.z, *self.errors(locate(rows), limit), rows.weight, rows.limit))
         return rows
 
-    def floats(self, array: Array) -> Array:
+    def floats(self, array: Array) -> Floats:
         array = self.xp.asarray(array, dtype=np.float64)
         return array if len(array) == self.members else self.xp.repeat(array, self.members, 0)
 
-    def join(self, pieces: list[Array]) -> Array:
+    def join(self, pieces: list[Array]) -> SetMatrices:
         size = max(piece.shape[2] for piece in pieces)
         shapes = [(self.members, piece.shape[1], size) for piece in pieces]
         pieces = [p if p.shape == shape else self.xp.broadcast_to(p, shape) for p, shape in zip(pieces, shapes)]
@@ -85,7 +86,7 @@ class _Reader:
         joined = np.empty((self.members, sum(shape[1] for shape in shapes), size))
         return np.concatenate(pieces, 1, out=joined, casting="unsafe")
 
-    def errors(self, true: Array, limit: Array) -> tuple[Array, dict[Pair, Array]]:
+    def errors(self, true: SetMatrices, limit: Floats | None) -> tuple[SetMatrices, dict[Pair, Array]]:
         data, xp = self.data, self.xp
         if data.cov is not None:
             cov = self.floats(data.cov)
@@ -109,14 +110,14 @@ class _Reader:
             self.check(value, "corr", -1.0, 1.0)
         var, cross = sd * sd, {(i, j): value * sd[:, i] * sd[:, j] for (i, j), value in corr.items()}
         if len(corr) > 1:
-            self.check_definite(covariance_matrices(Rows(None, var, cross, None)), "corr")
+            self.check_definite(covariance_matrices(Rows(UNUSED, var, cross, UNUSED)), "corr")
         return var, cross
 
-    def split_covariance(self, cov: Array) -> tuple[Array, dict[Pair, Array]]:
+    def split_covariance(self, cov: Floats) -> tuple[Floats, dict[Pair, Array]]:
         xp, width = self.xp, cov.shape[-1]
-        self.check(abs(cov).max((2, 3)), "cov", 0.0, MAX_MAGNITUDE**2)
+        self.check(xp.abs(cov).max((2, 3)), "cov", 0.0, MAX_MAGNITUDE**2)
         var = cov.diagonal(axis1=2, axis2=3)
-        self.fault((var < 0).any(2), "cov has a negative variance")
+        self.fault(xp.any(var < 0, 2), "cov has a negative variance")
         bound = xp.sqrt(var[..., None] * var[..., None, :])
         self.fault((abs(cov - cov.mT) > 1e-5 * bound).any((2, 3)), "cov is not symmetric")
         self.fault((abs(cov) > (1 + 1e-6) * bound).any((2, 3)), "cov is not positive semi-definite")
@@ -132,7 +133,7 @@ class _Reader:
         except np.linalg.LinAlgError:
             self.fault(np.linalg.eigvalsh(corr)[..., 0] < -1e-6, f"{label} is not positive semi-definite")
 
-    def check(self, values: Array, label: str, low: float, high: float = MAX_MAGNITUDE) -> None:
+    def check(self, values: SetVectors, label: str, low: float, high: float = MAX_MAGNITUDE) -> None:
         if values.min() >= low and values.max() <= high:
             return
         absent = self.xp.isnan(values)
@@ -144,10 +145,10 @@ class _Reader:
             self.fault(values < 0, f"{label} is negative")
         self.fault((values < low) | (values > high), f"{label} lies outside [{low:g}, {high:g}]")
 
-    def leave_out(self, rows: Array) -> None:
+    def leave_out(self, rows: Mask) -> None:
         self.keep = ~rows if self.keep is None else self.keep & ~rows
 
-    def fault(self, where: Array, cause: str, remedy: str = "") -> None:
+    def fault(self, where: Mask, cause: str, remedy: str = "") -> None:
         where = np.asarray(where if self.keep is None else where & self.keep)
         if not where.any():
             return
@@ -171,7 +172,7 @@ class _Reader:
         return safe._replace(weight=xp.where(keep, rows.weight, 0.0))
 
 
-def _zero_at_limits(values: Array, limit: Array) -> Array:
+def _zero_at_limits(values: Floats, limit: Floats) -> Floats:
     xp = namespace(values, limit)
     return xp.where(xp.isnan(values) & (limit != 0), 0.0, values) if xp.isnan(values).any() else values
 
@@ -181,7 +182,7 @@ def _value_label(layout: Layout, column: int, name: str, suffix: str = "") -> st
     return f"{argument}{suffix}" if name == argument else f"{argument}{suffix} (column {name!r})"
 
 
-def _bars(function: Callable[..., Any], true: Array, column: int, layout: Layout) -> np.ndarray:
+def _bars(function: Callable[..., Any], true: Floats, column: int, layout: Layout) -> np.ndarray:
     """An error function at the true points. Its sign is dropped: 5% of a negative value is a size too."""
     flat = np.asarray(true).swapaxes(1, 2).reshape(-1, true.shape[1])
     parameters = inspect.signature(function).parameters.values() if inspect.isfunction(function) else ()

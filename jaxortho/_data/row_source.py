@@ -11,7 +11,8 @@ import numpy as np
 from jaxortho._data.dataset import Dataset
 from jaxortho._data.reader import blocks, structure
 from jaxortho._data.rows import Locator, Rows, concatenate, full, padded
-from jaxortho._runtime.arrays import Array, namespace, next_power_of_two, take, to_host
+from jaxortho._runtime.array_types import Array, Floats, Indices, OverRows
+from jaxortho._runtime.arrays import namespace, next_power_of_two, take, to_host
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.exceptions import DataError, require
 from jaxortho._runtime.hosts import from_all_hosts
@@ -75,7 +76,7 @@ class RowSource:
             return RowSource.of(rows, self.engine)
         return replace(self, read=lambda: map(function, self.read()))
 
-    def take(self, members: Array) -> "RowSource":
+    def take(self, members: Indices) -> "RowSource":
         if not self.engine.batch:
             return self
         return replace(self, read=lambda: [take(rows, members) for rows in self.read()])
@@ -147,7 +148,7 @@ def _in_tiles(static: _Tiled, *arguments: Any) -> tuple[Any, Any]:
         return kernel(inner, *arguments)
 
     def one(start: Array) -> tuple[Any, Any]:
-        def cut(array: Array) -> Array:
+        def cut(array: OverRows) -> Floats:
             return array if array.shape[-1] == 1 else jax.lax.dynamic_slice_in_dim(array, start, tile, -1)
 
         return kernel(inner, *others, jax.tree.map(cut, rows))
@@ -156,7 +157,7 @@ def _in_tiles(static: _Tiled, *arguments: Any) -> tuple[Any, Any]:
     return jax.tree.map(lambda total: total.sum(0), totals), jax.tree.map(lambda a: _rejoin(a)[0], each)
 
 
-def _rejoin(pieces: Array) -> Array:
+def _rejoin(pieces: Floats) -> OverRows:
     return namespace(pieces).moveaxis(pieces, 0, -2).reshape(1, *pieces.shape[1:-1], -1)
 
 

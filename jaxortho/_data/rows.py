@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from jaxortho._data.dataset import Pair
-from jaxortho._runtime.arrays import Array, namespace, next_power_of_two
+from jaxortho._runtime.array_types import UNUSED, Array, Floats, OverRows, SetRows
+from jaxortho._runtime.arrays import namespace, next_power_of_two
 
 
 class Rows(NamedTuple):
@@ -16,11 +17,11 @@ class Rows(NamedTuple):
     A row that does not count has weight 0 and repeats a real row, so that it is safe to evaluate.
     """
 
-    z: Array  # (columns, rows), x then y
-    var: Array  # (columns, rows), error variances
+    z: OverRows  # (columns, rows), x then y
+    var: OverRows  # (columns, rows), error variances
     cross: dict[Pair, Array]  # error covariances that are not zero
-    weight: Array
-    limit: Array = None
+    weight: OverRows
+    limit: OverRows | None = None
 
     @property
     def size(self) -> int:
@@ -43,11 +44,11 @@ def concatenate(blocks: list[Rows]) -> Rows:
     return jax.tree.map(lambda *arrays: xp.concatenate(arrays, -1), *map(full, blocks))
 
 
-def pick(rows: Rows, index: Array) -> Rows:
+def pick(rows: Rows, index: SetRows) -> Rows:
     """Each data set's own choice of rows; `index` is (data sets, chosen)."""
     xp = namespace(rows.z)
 
-    def gather(array: Array) -> Array:
+    def gather(array: SetRows) -> Floats:
         if array.shape[-1] == 1 and rows.size > 1:
             return array
         return xp.take_along_axis(array, index[:, None] if array.ndim == 3 else index, -1)
@@ -60,13 +61,13 @@ def padded(rows: Rows, size: int | None = None) -> Rows:
     xp = namespace(rows.z)
     extra = (size or max(next_power_of_two(rows.size), 32)) - rows.size
 
-    def grow(array: Array, factor: float = 1.0) -> Array:
+    def grow(array: SetRows, factor: float = 1.0) -> Floats:
         if not extra or (array.shape[-1] == 1 and rows.size > 1):
             return array
         return xp.concatenate([array, xp.repeat(array[..., :1] * factor, extra, -1)], -1)
 
     weight = xp.broadcast_to(rows.weight, (len(rows.z), rows.size))
-    return jax.tree.map(grow, rows._replace(weight=None))._replace(weight=grow(weight, 0.0))
+    return jax.tree.map(grow, rows._replace(weight=UNUSED))._replace(weight=grow(weight, 0.0))
 
 
 def covariance_matrices(rows: Rows) -> np.ndarray:

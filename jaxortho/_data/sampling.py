@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxortho._data.row_source import RowSource
 from jaxortho._data.rows import Rows, concatenate, pick
-from jaxortho._runtime.arrays import Array, namespace, to_host
+from jaxortho._runtime.array_types import Array, Floats
+from jaxortho._runtime.arrays import namespace, to_host
 
 GOLDEN = (5**0.5 - 1) / 2
 
@@ -28,7 +29,7 @@ class RowSampler:
         self.seen = 0
         self.held: list[tuple[Rows, Array, Array]] = []
 
-    def add(self, rows: Rows, importance: Array) -> None:
+    def add(self, rows: Rows, importance: Floats) -> None:
         xp = namespace(rows.z, importance)
         if isinstance(importance, jax.Array) and len(importance.devices()) > 1:  # the rows are on one device
             importance = jax.device_put(importance, next(iter(getattr(rows.z, "devices", importance.devices)())))
@@ -41,7 +42,7 @@ class RowSampler:
         if len(self.held) > 8:
             self.held = [self._merge(self.held)]
 
-    def _merge(self, held: list[Any]) -> tuple[Rows, Array, Array]:
+    def _merge(self, held: list[Any]) -> tuple[Rows, Floats, Floats]:
         rows, importance, priority = zip(*held)
         return _best(concatenate(list(rows)), np.hstack(importance), np.hstack(priority), self.capacity)
 
@@ -52,7 +53,7 @@ class RowSampler:
             (pick(rows, order), np.take_along_axis(importance, order, -1), np.take_along_axis(priority, order, -1))
         ]
 
-    def sample(self, size: int, count: Array) -> Rows:
+    def sample(self, size: int, count: Floats) -> Rows:
         """The `size` winners, with weights that add up to `count`."""
         rows, importance, priority = self.held[0]
         threshold = priority[:, size, None] if rows.size > size else 0.0
@@ -65,7 +66,7 @@ class RowSampler:
         return winners._replace(weight=certain + drawn * rest[:, None])
 
 
-def _best(rows: Rows, importance: Array, priority: Array, size: int) -> tuple[Rows, Array, Array]:
+def _best(rows: Rows, importance: Floats, priority: Floats, size: int) -> tuple[Rows, Floats, Floats]:
     if rows.size <= size:
         return rows, importance, priority
     xp = namespace(priority)

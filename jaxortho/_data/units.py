@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats, Numbers
 from jaxortho._runtime.exceptions import DataError, require
 
 
@@ -18,7 +18,7 @@ def _is_pint(unit: Any) -> bool:
     return type(unit).__module__.startswith("pint")
 
 
-def quantity(values: Array, unit: Any, like: Any = None) -> Any:
+def quantity(values: Numbers, unit: Any, like: Any = None) -> Any:
     """`unit` may be text, which the library of the unit `like` reads."""
     like = unit if like is None else like
     if _is_pint(like):
@@ -28,7 +28,7 @@ def quantity(values: Array, unit: Any, like: Any = None) -> Any:
     return values * astropy.units.Unit(unit)
 
 
-def _in(values: Any, unit: Any) -> Array:
+def _in(values: Any, unit: Any) -> Floats:
     if _is_pint(unit_of(values)):
         return values.to(unit).magnitude
     import astropy.units
@@ -36,7 +36,7 @@ def _in(values: Any, unit: Any) -> Array:
     return values.to(unit, astropy.units.temperature()).value
 
 
-def converted(values: Array, own: Any, unit: Any, label: str) -> Array:
+def converted(values: Floats, own: Any, unit: Any, label: str) -> Floats:
     """Bare `values` that are in the unit `own`, in `unit`. With no unit of their own they are in that already."""
     if own is None or (unit and own == unit):
         return values

@@ -10,7 +10,7 @@ from jaxortho._families.model import FunctionModel, SurfaceModel
 from jaxortho._inference.problem import Problem
 from jaxortho._planning.curve_plan import check_curve, plan_curve
 from jaxortho._planning.request import Request
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array
 from jaxortho._runtime.exceptions import require
 from jaxortho._runtime.status import Status
 

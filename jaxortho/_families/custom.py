@@ -12,7 +12,7 @@ from jaxortho._inference.problem import Problem
 from jaxortho._planning.custom_plan import plan_custom
 from jaxortho._planning.function_start import check_starts
 from jaxortho._planning.request import Request, flag_too_few
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array
 from jaxortho._runtime.exceptions import require
 from jaxortho._runtime.status import Status
 

@@ -14,7 +14,7 @@ from jaxortho._inference.problem import Problem
 from jaxortho._parameters.choices import Choices
 from jaxortho._planning.line_plan import check_line, line_moments_may_suffice, plan_line
 from jaxortho._planning.request import Request
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array
 from jaxortho._runtime.status import Status
 
 

@@ -15,7 +15,7 @@ from jaxortho._model.noise import Noise, built_in_noise
 from jaxortho._model.population import POPULATION_NAMES
 from jaxortho._parameters.choices import Choices
 from jaxortho._planning.request import Request, noise_of, resolve_scatter
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array
 from jaxortho._runtime.exceptions import require, require_choice, require_count
 from jaxortho._runtime.status import Status
 from jaxortho._thresholds import MAX_COMPONENTS

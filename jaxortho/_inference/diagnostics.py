@@ -11,7 +11,8 @@ import numpy as np
 import scipy.fft
 import scipy.special
 
-from jaxortho._runtime.arrays import Array, namespace, to_host
+from jaxortho._runtime.array_types import Array, Floats
+from jaxortho._runtime.arrays import namespace, to_host
 
 
 @cache
@@ -20,7 +21,7 @@ def _normal_scores(size: int) -> np.ndarray:
     return scipy.special.ndtri((np.arange(2 * size - 1) / 2 + 0.625) / (size + 0.25)).astype(np.float32)
 
 
-def _rank_normalise(values: Array) -> tuple[Array, Array]:
+def _rank_normalise(values: Floats) -> tuple[Floats, Floats]:
     """Normal scores of the ranks along the last axis, where ties share their mean rank. Also the sorted values."""
     xp, size = namespace(values), values.shape[-1]
     order, places = xp.argsort(values, -1), np.arange(size, dtype=np.int32)
@@ -37,14 +38,14 @@ def _rank_normalise(values: Array) -> tuple[Array, Array]:
     return ranked, ordered
 
 
-def _rhat(chains: Array) -> Array:
+def _rhat(chains: Floats) -> Floats:
     length, means = chains.shape[-1], chains.mean(-1)
     squares = namespace(chains).einsum("...i,...i->...", chains, chains)
     within = ((squares - length * means * means) / (length - 1)).mean(-1)
     return ((length - 1) / length + means.var(-1, ddof=1) / within) ** 0.5
 
 
-def _ess(chains: Array) -> Array:
+def _ess(chains: Floats) -> Floats:
     """By Geyer's initial monotone sequence."""
     xp = namespace(chains)
     fft = scipy.fft if xp is np else xp.fft
@@ -65,7 +66,7 @@ def _ess(chains: Array) -> Array:
     return count * length / xp.maximum(time, 1 / math.log10(count * length))
 
 
-def _convergence(draws: Array) -> dict[str, Array]:
+def _convergence(draws: Floats) -> dict[str, Array]:
     xp = namespace(draws)
     quantities, chains, half = len(draws), draws.shape[1], draws.shape[2] // 2
     if draws.shape[2] % 2:
@@ -86,7 +87,7 @@ def _convergence(draws: Array) -> dict[str, Array]:
 _on_device = jax.jit(_convergence)
 
 
-def convergence(draws: Array) -> dict[str, np.ndarray]:
+def convergence(draws: Floats) -> dict[str, Array]:
     """For draws of shape (..., chains, draws)."""
     flat = draws.reshape(-1, *draws.shape[-2:])
     run, step = (_convergence, 16) if isinstance(draws, np.ndarray) else (_on_device, 2**14)

@@ -9,16 +9,17 @@ It saves some fits of curves that their rows hardly determine. See benchmarks/ab
 
 import numpy as np
 
-from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._runtime.array_types import Floats
+from jaxortho._runtime.arrays import namespace
 
 
-def identity(members: int, size: int, quadratic: bool) -> Array:
+def identity(members: int, size: int, quadratic: bool) -> Floats:
     learnt_map = np.eye(size, size + 1)
     learnt_map = learnt_map[..., None] * np.eye(size + 1)[-1] if quadratic else learnt_map
     return np.broadcast_to(learnt_map, (members, *learnt_map.shape))
 
 
-def mapped(learnt_map: Array, z: Array) -> Array:
+def mapped(learnt_map: Floats, z: Floats) -> Floats:
     """For one data set, at one point or at each of many."""
     xp = namespace(learnt_map, z)
     inputs = xp.concatenate([z, xp.ones_like(z[..., :1])], -1)
@@ -27,11 +28,11 @@ def mapped(learnt_map: Array, z: Array) -> Array:
     return inputs @ learnt_map.reshape(len(learnt_map), -1).T
 
 
-def _tamed(draws: Array) -> Array:
+def _tamed(draws: Floats) -> Floats:
     return np.clip(draws, *np.quantile(draws, [0.005, 0.995], axis=0))
 
 
-def learn_map(draws: Array, quadratic: bool) -> Array:
+def learn_map(draws: Floats, quadratic: bool) -> Floats:
     """One data set's map, under which its draws (points, size) are about standard normal."""
     draws, (count, size) = np.nan_to_num(draws), draws.shape
     middle, cov = np.median(draws, 0), np.atleast_2d(np.cov(_tamed(draws).T))

@@ -18,7 +18,8 @@ from jaxortho._inference.newton import Local, Optimum, minimise
 from jaxortho._inference.problem import Problem
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
-from jaxortho._runtime.arrays import Array, take
+from jaxortho._runtime.array_types import Array, Floats, Indices, Mask, PerSet, Position, SetPositions
+from jaxortho._runtime.arrays import take
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.xla import loops
 from jaxortho._thresholds import MOST_LBFGS_STEPS
@@ -27,7 +28,7 @@ _STEP = 1e-4
 
 
 @loops
-def _descend(posterior: Posterior, box: tuple[Array, Array], constants: Constants, rows: Rows) -> Array:
+def _descend(posterior: Posterior, box: tuple[Array, Array], constants: Constants, rows: Rows) -> Floats:
     """L-BFGS with backtracking, as one loop around one gradient: small to compile, and cheap under vmap."""
     import optax
 
@@ -36,7 +37,7 @@ def _descend(posterior: Posterior, box: tuple[Array, Array], constants: Constant
     start = jnp.zeros(posterior.parameter_map.size)
     tolerance = 1e-3 / jnp.minimum(constants.count, 1e4)
 
-    def choose(condition: Array, yes: Any, no: Any) -> Any:
+    def choose(condition: Mask, yes: Any, no: Any) -> Any:
         return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
     def step(carry: Any) -> Any:
@@ -53,7 +54,7 @@ def _descend(posterior: Posterior, box: tuple[Array, Array], constants: Constant
         kept = choose(better, (trial, new_value, new_gradient, new_direction, new_memory), carry[2])
         return evaluations + 1, jnp.where(better, first_length, 0.3 * length), kept
 
-    def unfinished(carry: Any) -> Array:
+    def unfinished(carry: Any) -> Mask:
         evaluations, length, (_, _, gradient, _, _) = carry
         return (evaluations < MOST_LBFGS_STEPS) & (length > 1e-7) & (gradient @ gradient > tolerance)
 
@@ -61,7 +62,7 @@ def _descend(posterior: Posterior, box: tuple[Array, Array], constants: Constant
     return jax.lax.while_loop(unfinished, step, (0, jnp.array(1.0), initial))[2][0]
 
 
-def by_differences(function: Callable[[Array], Any], at: Array) -> tuple[Any, Any]:
+def by_differences(function: Callable[[Array], Any], at: Position) -> tuple[Any, Any]:
     """A function's value, and its central differences along each coordinate, which must be of unit scale.
 
     They are good to about seven digits, and compile in a third of the time of a second derivative.
@@ -73,7 +74,7 @@ def by_differences(function: Callable[[Array], Any], at: Array) -> tuple[Any, An
 
 
 @partial(loops, where=lambda posterior: posterior.elementary and posterior.likelihood.scaled)
-def _expand(posterior: Posterior, position: Array, constants: Constants, rows: Rows) -> tuple[Local, None]:
+def _expand(posterior: Posterior, position: Position, constants: Constants, rows: Rows) -> tuple[Local, None]:
     objective = jax.value_and_grad(lambda at: -posterior.log_density(at, constants, rows))
     if posterior.likelihood.scaled:
         (value, slope), (_, hessian) = by_differences(objective, position)
@@ -83,7 +84,7 @@ def _expand(posterior: Posterior, position: Array, constants: Constants, rows: R
     return Local(value, slope, (hessian + hessian.T) / 2), None
 
 
-def expand(posterior: Posterior, position: Array, constants: Constants, source: RowSource) -> Local:
+def expand(posterior: Posterior, position: SetPositions, constants: Constants, source: RowSource) -> Local:
     """Minus the log density, with two derivatives, in one pass."""
     return source.total(_expand, posterior, position, constants, width=4 * posterior.likelihood.width)
 
@@ -99,12 +100,12 @@ def find_mode(problem: Problem, tolerance: float) -> Optimum:
     engine = problem.source.engine.for_work(problem.members * work)
     start = engine.map(_descend, posterior, (box, constants, sample), work)
 
-    def evaluate(position: Array, members: Array) -> Local:
+    def evaluate(position: SetPositions, members: Indices) -> Local:
         if len(members) == problem.members:
             return expand(posterior, position, constants, problem.source)
         return expand(posterior, position, take(constants, members), problem.source.take(members))
 
-    def precision(value: Array, members: Array) -> tuple[Array, Array]:
+    def precision(value: PerSet, members: Indices) -> tuple[PerSet, PerSet]:
         return np.ones(len(members)), np.full(len(members), tolerance**2)
 
     # A mixture's shape can creep along a flat valley for dozens of passes, to no effect on the rest.

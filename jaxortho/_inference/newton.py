@@ -10,42 +10,59 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from jaxortho._runtime.arrays import Array, diagonal, matvec, outer, put, scaled_eigh, take
+from jaxortho._runtime.array_types import (
+    Array,
+    Floats,
+    Indices,
+    Mask,
+    PerSet,
+    SetMask,
+    SetMatrices,
+    SetPositions,
+    SetVectors,
+)
+from jaxortho._runtime.arrays import diagonal, matvec, outer, put, scaled_eigh, take
 from jaxortho._thresholds import PLAIN_STEPS, PROGRESS_STEPS, STEP_CORRECTIONS, STRETCHES_AHEAD
 
 
 class Local(NamedTuple):
     """An objective near a point."""
 
-    value: Array
-    gradient: Array
-    hessian: Array
-    squares: Array = None  # the Gauss-Newton matrix, for least squares
+    value: Floats
+    gradient: Floats
+    hessian: Floats
+    squares: Floats | None = None  # the Gauss-Newton matrix, for least squares
 
     @property
-    def finite(self) -> Array:
+    def guide(self) -> Floats:
+        """The curvature to step by and to judge by: the Gauss-Newton matrix, where there is one."""
+        return self.hessian if self.squares is None else self.squares
+
+    @property
+    def finite(self) -> SetMask:
         return np.isfinite(self.value + self.gradient.sum(-1) + self.hessian.sum((-1, -2)))
 
 
 class Optimum(NamedTuple):
-    position: Array
+    position: SetPositions
     local: Local  # at `position`
-    step: Array  # the last, tiny step, which was not worth another pass
-    converged: Array
-    at_bound: Array
+    step: SetPositions  # the last, tiny step, which was not worth another pass
+    converged: SetMask
+    at_bound: Mask
 
 
 def minimise(
     evaluate: Callable[[Array, Array], Local],
-    start: Array,
+    start: SetPositions,
     box: tuple[Array, Array],
     precision: Callable[[Array, Array], tuple[Array, Array]],
     iterations: int,
-    needed: Array = None,
+    needed: Array | None = None,
     bold: bool = False,
-    rival: Array = None,
+    rival: PerSet | None = None,
 ) -> Optimum:
     """`evaluate(position, members)` gives the objective.
 
@@ -61,7 +78,8 @@ def minimise(
     local = evaluate(position, members)
     result = Optimum(start.copy(), local, np.zeros_like(start), np.zeros(count, bool), np.zeros(start.shape, bool))
     low, high = box
-    damping, size, stalled = np.zeros(count), np.zeros_like(start), ~local.finite
+    damping: PerSet = np.zeros(count)
+    size, stalled = np.zeros_like(start), ~local.finite
     radius = np.full(count, np.inf if bold else 1.0)
     earlier, rival = np.full(count, np.inf), np.full(count, np.inf) if rival is None else rival
     for iteration in range(iterations + 1):
@@ -72,8 +90,8 @@ def minimise(
             gives_up |= STRETCHES_AHEAD * (earlier[members] - local.value) < to_go
             earlier[members] = local.value
         held = ((position <= low) & (local.gradient > 0)) | ((position >= high) & (local.gradient < 0))
-        guide = local.hessian if local.squares is None else local.squares
-        size = np.fmax(size, np.sqrt(abs(diagonal(guide))))
+        guide = local.guide
+        size = np.fmax(size, np.sqrt(np.abs(diagonal(guide))))
         axes, curvature, pull = _principal(guide, local.gradient, size, held)
         decrement = (pull * pull / curvature).sum(-1)
         close = decrement < 0.02 * local.value
@@ -121,19 +139,24 @@ def minimise(
     return result
 
 
-def _to_the_floor(there: Local, size: Array, length: Array, damping: Array, bold: bool) -> Array:
+def _to_the_floor(there: Local, size: SetVectors, length: PerSet, damping: PerSet, bold: bool) -> SetVectors:
     """A straight step of this `length` has left a bent valley. A step back saves it, and lets the next be long."""
-    principal = _principal(there.squares, there.gradient, size, np.zeros_like(size, bool))
+    principal = _principal(there.guide, there.gradient, size, np.zeros_like(size, bool))
     return _within(length / 2, partial(_length, size if bold else None), *principal, damping)[0]
 
 
-def _length(size: Array, move: Array) -> Array:
-    return abs(move).max(-1) if size is None else np.linalg.norm(size * move, axis=-1)
+def _length(size: SetVectors | None, move: SetVectors) -> PerSet:
+    return np.abs(move).max(-1) if size is None else np.linalg.norm(size * move, axis=-1)
 
 
 def _within(
-    radius: Array, length: Callable[[Array], Array], axes: Array, curvature: Array, pull: Array, damping: Array
-) -> tuple[Array, Array]:
+    radius: PerSet,
+    length: Callable[[Array], Array],
+    axes: SetMatrices,
+    curvature: SetVectors,
+    pull: SetVectors,
+    damping: PerSet,
+) -> tuple[SetVectors, PerSet]:
     """The Newton step, damped until its `length` is within `radius`."""
     while True:
         move = matvec(axes, pull / (curvature + damping[:, None]))
@@ -143,11 +166,13 @@ def _within(
         damping = np.where(too_long, np.maximum(2 * damping, curvature.min(-1) / 4), damping)
 
 
-def _pick(pair: tuple[Array, Local], members: Array) -> tuple[Array, Local]:
-    return pair[0][members], Local(*(None if leaf is None else leaf[members] for leaf in pair[1]))
+def _pick(pair: tuple[Array, Local], members: Indices) -> tuple[Floats, Local]:
+    return pair[0][members], jax.tree.map(lambda leaf: leaf[members], pair[1])
 
 
-def _principal(matrix: Array, gradient: Array, size: Array, held: Array) -> tuple[Array, Array, Array]:
+def _principal(
+    matrix: SetMatrices, gradient: SetVectors, size: SetVectors, held: Mask
+) -> tuple[SetMatrices, SetVectors, SetVectors]:
     """Axes of the free coordinates, with the size of the curvature and of the gradient along each."""
     inverse = np.where(held | (size == 0), 0.0, 1 / size)
     scaled = matrix * outer(inverse, inverse)

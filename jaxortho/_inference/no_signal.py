@@ -10,19 +10,20 @@ from jaxortho._data.rows import Rows
 from jaxortho._inference.newton import Optimum
 from jaxortho._inference.problem import Problem
 from jaxortho._inference.squares import expand_squares
-from jaxortho._runtime.arrays import Array, diagonal, take
+from jaxortho._runtime.array_types import PerSet, SetMatrices
+from jaxortho._runtime.arrays import diagonal, take
 from jaxortho._runtime.status import Code, Status
 from jaxortho._thresholds import NO_BETTER_THAN_A_CONSTANT, UNSTEADY_EFFECT
 
 
-def squares_about_a_constant(rows: Rows) -> Array:
+def squares_about_a_constant(rows: Rows) -> PerSet:
     """Of the last column, in its errors."""
     weight = rows.weight / rows.var[:, -1]
     y = rows.z[:, -1] - (np.vecdot(rows.z[:, -1], weight) / weight.sum(-1))[:, None]
     return np.vecdot(y * y, weight)
 
 
-def flag_without_signal(status: Status, problem: Problem, optimum: Optimum, root: Array) -> None:
+def flag_without_signal(status: Status, problem: Problem, optimum: Optimum, root: SetMatrices) -> None:
     """`root` is that of the optimum's covariance."""
     posterior, sample, count = problem.posterior, problem.sample, problem.constants.count
     surface, size = posterior.surface, posterior.parameter_map.size
@@ -39,8 +40,8 @@ def flag_without_signal(status: Status, problem: Problem, optimum: Optimum, root
     changes = np.zeros((problem.members, size))
     for step in np.moveaxis(root @ root.mT / np.linalg.norm(root, axis=-1)[:, None], -1, 0):
         for side in (1, -1):
-            there = expand_squares(posterior, position + side * step, own.constants, own.source).squares
-            change = np.nan_to_num(abs(np.log(diagonal(there) / diagonal(local.squares))) / 2, nan=np.inf)
+            there = expand_squares(posterior, position + side * step, own.constants, own.source).guide
+            change = np.nan_to_num(abs(np.log(diagonal(there) / diagonal(local.guide))) / 2, nan=np.inf)
             changes[members] = np.maximum(changes[members], change)
     names = posterior.parameter_map.labels
     loose = changes > np.log(UNSTEADY_EFFECT)

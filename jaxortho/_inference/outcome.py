@@ -11,49 +11,58 @@ from jaxortho._inference.verdicts import flag_failures
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
 from jaxortho._results.figures import Calibrated
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import (
+    Array,
+    Floats,
+    PerSet,
+    Position,
+    SetMask,
+    SetMatrices,
+    SetPositions,
+    SetVectors,
+)
 from jaxortho._runtime.status import Status
 
 
 class Anchor(NamedTuple):
     """The Gaussian that a rule's answer is near, in the position."""
 
-    position: Array
-    root: Array  # of its covariance
-    values: Array  # the parameters there
-    jacobian: Array
-    errors: Array  # their standard errors
-    usable: Array  # the search ended at a finite point, with rows that scatter
+    position: SetPositions
+    root: SetMatrices  # of its covariance
+    values: SetVectors  # the parameters there
+    jacobian: SetMatrices
+    errors: SetVectors  # their standard errors
+    usable: SetMask  # the search ended at a finite point, with rows that scatter
 
 
 class Outcome(NamedTuple):
     """What a rule returns. `values` is (data sets, chains, draws, parameters), or (data sets, parameters)."""
 
-    values: Array
+    values: Floats
     status: Status
     diagnostics: dict[str, Array]
-    cov: Array = None  # of a point estimate
-    freedom: Array = None  # of the t distribution for its intervals
+    cov: SetMatrices | None = None  # of a point estimate
+    freedom: PerSet | None = None  # of the t distribution for its intervals
     stats: dict[str, Array] | None = None  # the sampler's, for each draw
     anchor: Anchor | None = None
     sampled: tuple[Any, Array] | None = None  # a sampler's target, and the draws in its coordinates
     calibrated: Calibrated | None = None
-    uncalibrated: Array = None  # the draws before calibration
-    unsampled: Array = None  # (values, j): a root of the covariance that the draws lack, where values only follow
+    uncalibrated: Floats | None = None  # the draws before calibration
+    unsampled: Floats | None = None  # as in `Fitted`
 
 
-def _describe(posterior: Posterior, position: Array, constants: Constants) -> tuple[Array, Array]:
+def _describe(posterior: Posterior, position: Position, constants: Constants) -> tuple[Floats, Floats]:
     jacobian, values = jax.jacfwd(lambda at: (posterior.flat_values(at, constants),) * 2, has_aux=True)(position)
     return values, jacobian
 
 
-def describe(problem: Problem, position: Array) -> tuple[Array, Array]:
+def describe(problem: Problem, position: SetPositions) -> tuple[SetVectors, SetMatrices]:
     """The parameters' values at `position`, and their Jacobian."""
     engine = problem.source.engine.for_work(problem.members)
     return engine.map(_describe, problem.posterior, (position, problem.constants), 1)
 
 
-def anchor_at(problem: Problem, optimum: Optimum, root: Array) -> Anchor:
+def anchor_at(problem: Problem, optimum: Optimum, root: SetMatrices) -> Anchor:
     position = optimum.position + optimum.step
     values, jacobian = describe(problem, position)
     values = np.where(optimum.local.finite[:, None], values, np.nan)
@@ -74,7 +83,7 @@ def without_fitting(problem: Problem, draw_shape: tuple[int, ...]) -> Outcome:
     return Outcome(values, problem.status, diagnostics, cov, np.full(count, np.inf))
 
 
-def at_optimum(problem: Problem, optimum: Optimum, root: Array) -> Outcome:
+def at_optimum(problem: Problem, optimum: Optimum, root: SetMatrices) -> Outcome:
     status, anchor = problem.status.copy(), anchor_at(problem, optimum, root)
     flag_failures(status, problem.posterior, optimum)
     spread = anchor.jacobian @ root

@@ -11,7 +11,7 @@ from jaxortho._data.sampling import RowSampler
 from jaxortho._inference.problem import Problem
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Floats, Numbers, SetMatrices, SetVectors
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.xla import loops
 
@@ -21,29 +21,29 @@ _PAIRS = 7
 
 @loops
 def _probe(
-    posterior: Posterior, points: Array, contrast: Array, count: Array, constants: Constants, rows: Rows
-) -> tuple[Array, Array]:
+    posterior: Posterior, points: Floats, contrast: Floats, count: Array, constants: Constants, rows: Rows
+) -> tuple[Floats, Floats]:
     """The log density at the first `count` points, and for each row a contrast of its terms over them."""
 
-    def visit(index: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+    def visit(index: Array, found: tuple[Array, Array]) -> tuple[Floats, Floats]:
         log_density, each = posterior.terms(points[index], constants, rows)
-        return found[0].at[index].set(log_density), found[1] + contrast[index] * each
+        return jnp.asarray(found[0]).at[index].set(log_density), found[1] + contrast[index] * each
 
     totals, contrasts = jax.lax.fori_loop(0, count, visit, (jnp.zeros(len(points)), jnp.zeros(rows.size)))
     return totals, jnp.abs(contrasts)
 
 
-def _scan(problem: Problem, points: Array, contrast: Array = 0.0) -> Iterator[tuple[Rows, Array, Array]]:
+def _scan(problem: Problem, points: SetMatrices, contrast: Numbers = 0.0) -> Iterator[tuple[Rows, Array, Array]]:
     """At most POINTS_A_PASS points, padded so that every use shares one compilation."""
     count, posterior = points.shape[1], problem.posterior
     arguments = points[:, np.arange(POINTS_A_PASS) % count], np.resize(contrast, (1, POINTS_A_PASS)), np.array([count])
     return problem.source.scan(_probe, posterior, *arguments, problem.constants, width=4 * posterior.likelihood.width)
 
 
-def log_densities_on_all_rows(problem: Problem, points: Array) -> Array:
+def log_densities_on_all_rows(problem: Problem, points: SetMatrices) -> SetVectors:
     """On all rows, at points of shape (data sets, points, position)."""
 
-    def one_pass(start: int) -> Array:
+    def one_pass(start: int) -> SetVectors:
         return problem.source.add(totals for _, totals, _ in _scan(problem, points[:, start : start + POINTS_A_PASS]))
 
     starts = range(0, points.shape[1], POINTS_A_PASS)
@@ -51,7 +51,7 @@ def log_densities_on_all_rows(problem: Problem, points: Array) -> Array:
     return np.hstack(list(each(one_pass, starts)))[:, : points.shape[1]]
 
 
-def probes(size: int) -> Array:
+def probes(size: int) -> Floats:
     """Whitened points whose contrast shows curvature: the centre twice, then opposite pairs."""
     half = np.random.default_rng(0).standard_normal((_PAIRS, size))
     return np.concatenate([0 * half[:2], half, -half])[None]

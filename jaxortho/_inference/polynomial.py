@@ -22,29 +22,30 @@ import scipy.linalg
 from jaxortho._inference.newton import Local
 from jaxortho._model.posterior import Posterior
 from jaxortho._parameters.parameter_map import LOC, SCALE, Role
-from jaxortho._runtime.arrays import Array, namespace, upper_factor
+from jaxortho._runtime.array_types import Array, Floats, ParameterTable, SetMatrices, SetPositions, SetVectors
+from jaxortho._runtime.arrays import namespace, upper_factor
 
 # Beyond so many standard deviations a polynomial grows only as a quadratic, which keeps chains from escaping.
 _REACH = 5.0
 
 
 class Polynomial(NamedTuple):
-    bend: Array  # the curvature of sigma**2 in the position
-    axes: Array  # from the bent position to the polynomial's variables
-    coefficients: Array  # an axis for each degree, over those variables and then the constant 1
+    bend: Floats  # the curvature of sigma**2 in the position
+    axes: Floats  # from the bent position to the polynomial's variables
+    coefficients: Floats  # an axis for each degree, over those variables and then the constant 1
 
 
 def _scatter_entries(posterior: Posterior, kind: str) -> np.ndarray:
     return posterior.parameter_map.entries_of(Role.SCATTER) & (posterior.parameter_map.kinds == kind)
 
 
-def bend_at(posterior: Posterior, parameter_table: Array, centre: Array) -> Array:
+def bend_at(posterior: Posterior, parameter_table: ParameterTable, centre: SetPositions) -> SetVectors:
     loc, scale = (parameter_table[:, row, posterior.parameter_map.free] for row in (LOC, SCALE))
     logarithmic = np.where(_scatter_entries(posterior, "above"), 2 * scale, 0.0)
     return np.where(_scatter_entries(posterior, "folded"), scale / (loc + scale * centre), logarithmic)
 
 
-def curl_of(posterior: Posterior, root: Array, bend: Array) -> Array:
+def curl_of(posterior: Posterior, root: SetMatrices, bend: SetVectors) -> Floats | None:
     """How the parameters that follow the others turn, so as to follow a folded sigma's square and not its sign."""
     sampled, folded = posterior.parameter_map.sampled_entries, _scatter_entries(posterior, "folded")
     if sampled.all() or not folded.any():
@@ -53,7 +54,7 @@ def curl_of(posterior: Posterior, root: Array, bend: Array) -> Array:
     return 0.5 * slopes * ~sampled[:, None] * (bend * folded)[:, None]
 
 
-def _bent(posterior: Posterior, away: Array, bend: Array) -> Array:
+def _bent(posterior: Posterior, away: Floats, bend: Floats) -> Floats:
     xp, logarithmic = namespace(away), _scatter_entries(posterior, "above")
     folded = away + 0.5 * bend * away * away
     if not logarithmic.any():
@@ -62,7 +63,7 @@ def _bent(posterior: Posterior, away: Array, bend: Array) -> Array:
     return xp.where(logarithmic, xp.expm1(safe * xp.where(logarithmic, away, 0.0)) / safe, folded)
 
 
-def polynomial_value(posterior: Posterior, polynomial: Polynomial, away: Array) -> Array:
+def polynomial_value(posterior: Posterior, polynomial: Polynomial, away: Floats) -> Floats:
     """For one data set, at the position `away` from the centre."""
     variables, matrix = (
         jnp.append(polynomial.axes @ _bent(posterior, away, polynomial.bend), 1.0),
@@ -94,8 +95,8 @@ def _monomials(variables: int, degree: int) -> np.ndarray:
 
 
 def fitted_polynomial(
-    posterior: Posterior, degree: int, bend: Array, away: Array, gaps: Array
-) -> tuple[Polynomial, Array]:
+    posterior: Posterior, degree: int, bend: Floats, away: Floats, gaps: Floats
+) -> tuple[Polynomial, Floats]:
     """Least squares through `gaps` at the points `away`, and the error to expect at other points."""
     bent, size = _bent(posterior, away, bend[:, None]), posterior.parameter_map.sampled_entries.sum()
     _, spread, axes = np.linalg.svd(upper_factor(np.nan_to_num(bent)) / away.shape[1] ** 0.5)

@@ -11,7 +11,8 @@ from jaxortho._data.rows import Rows
 from jaxortho._inference.newton import Optimum
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
-from jaxortho._runtime.arrays import Array, take
+from jaxortho._runtime.array_types import Indices, PerSet, SetMask, SetPositions
+from jaxortho._runtime.arrays import take
 from jaxortho._runtime.status import Status
 
 
@@ -24,10 +25,10 @@ class Problem:
     source: RowSource  # all rows, standardised, or the few that have their moments
     sample: Rows  # a block that stands for the table, or is all of it
     status: Status  # why an answer should not be trusted
-    no_answer: Array  # no answer exists
-    perfect_fit: Array  # every row lies on the surface of the start
-    rows: Array  # how many the table holds
-    quadrature_error: Array = None
+    no_answer: SetMask  # no answer exists
+    perfect_fit: SetMask  # every row lies on the surface of the start
+    rows: PerSet  # how many the table holds
+    quadrature_error: PerSet | None = None
     optimum: Optimum | None = None  # of least squares on the sample, where planning has found it
 
     @property
@@ -38,13 +39,14 @@ class Problem:
         source = RowSource.of(sample, self.source.engine)
         return replace(self, source=source, sample=sample, rows=np.minimum(self.rows, sample.size))
 
-    def at_bound(self, position: Array) -> Array:
-        low, high = self.posterior.parameter_map.box(self.constants.parameter_table)
-        return ((position <= low) | (position >= high))[:, self.posterior.of_surface].any(1) & (
-            not self.posterior.parameter_map.sampled
-        )
+    def at_bound(self, position: SetPositions) -> SetMask:
+        """Whether an optimiser ended on a bound of the surface's parameters. A sampler's position has none."""
+        posterior = self.posterior
+        low, high = posterior.parameter_map.box(self.constants.parameter_table)
+        on_bound = ((position <= low) | (position >= high))[:, posterior.of_surface]
+        return np.logical_and(on_bound.any(1), not posterior.parameter_map.sampled)
 
-    def take(self, members: Array) -> "Problem":
+    def take(self, members: Indices) -> "Problem":
         if len(members) == self.members:
             return self
         arrays = ("constants", "sample", "status", "no_answer", "perfect_fit", "rows", "quadrature_error", "optimum")
@@ -54,12 +56,12 @@ class Problem:
 class Posed(NamedTuple):
     """A problem, with the data that it was made from."""
 
-    members: Array  # their places in the request
+    members: Indices  # their places in the request
     problem: Problem
     overview: Overview
     source: RowSource  # all rows, in the user's units
 
-    def take(self, members: Array) -> "Posed":
+    def take(self, members: Indices) -> "Posed":
         if len(members) == len(self.members):
             return self
         return Posed(

@@ -11,23 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl
 
-from jaxortho._runtime.arrays import Array
-
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def _mix(state: Array) -> Array:
+def _mix(state: jax.Array) -> jax.Array:
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))
 
 
-def _stream(key: Array, shape: tuple[int, ...]) -> Array:
+def _stream(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     steps = np.arange(1, math.prod(shape) + 1, dtype=np.uint64).reshape(shape) * _GOLDEN
     return _mix(jax.lax.bitcast_convert_type(key, np.uint64) + steps)
 
 
-def _as_key(state: Array) -> Array:
+def _as_key(state: jax.Array) -> jax.Array:
     return jax.lax.bitcast_convert_type(state, np.uint32)
 
 

@@ -24,19 +24,30 @@ from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
 from jaxortho._model.projection import Foot
 from jaxortho._model.row_matrices import UNROLLED, Factor
-from jaxortho._runtime.arrays import Array, namespace, take
+from jaxortho._runtime.array_types import (
+    Array,
+    Floats,
+    Indices,
+    OverRows,
+    PerRow,
+    PerSet,
+    Position,
+    SetPositions,
+    SetVectors,
+)
+from jaxortho._runtime.arrays import namespace, take
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.xla import loops
 
 _FEW_PARAMETERS = 8
 
 
-def _last_step(count: Array) -> Array:
+def _last_step(count: Floats) -> Floats:
     """In standard errors. It is taken unseen, and with many rows the curvature hardly changes over a longer one."""
     return namespace(count).clip(1e-9 * count * count, 1e-7, 1e-4 * count**0.5)
 
 
-def _products(vectors: Array, weight: Array) -> Array:
+def _products(vectors: OverRows, weight: PerRow) -> Floats:
     """The weighted inner products of the vectors along the first axis."""
     flat, weighted = (array.reshape(len(vectors), -1) for array in (vectors, vectors * weight))
     if len(vectors) > _FEW_PARAMETERS + 1:
@@ -46,7 +57,9 @@ def _products(vectors: Array, weight: Array) -> Array:
 
 
 @loops
-def _approach(posterior: Posterior, start: Array, box: tuple[Array, Array], constants: Constants, rows: Rows) -> Array:
+def _approach(
+    posterior: Posterior, start: Position, box: tuple[Array, Array], constants: Constants, rows: Rows
+) -> Floats:
     """Gauss-Newton steps in the parameters and the adjusted points at once. The start, if they do not settle."""
     surface, frame = posterior.surface, constants.frame
 
@@ -54,7 +67,7 @@ def _approach(posterior: Posterior, start: Array, box: tuple[Array, Array], cons
         count, position, foot, _ = carry
         foot = surface.nearer(posterior.values(position, constants), rows, frame, foot)
 
-        def residuals(at: Array) -> Array:
+        def residuals(at: Position) -> OverRows:
             return surface.residuals(posterior.values(at, constants), rows, frame, foot)[0]
 
         value, along = jax.linearize(residuals, position)
@@ -69,7 +82,7 @@ def _approach(posterior: Posterior, start: Array, box: tuple[Array, Array], cons
     return jnp.where(remaining < 0.01 + enough, position, start)
 
 
-def approach(problem: Problem, start: Array) -> Array:
+def approach(problem: Problem, start: SetPositions) -> SetVectors:
     """A start so close that one pass mostly ends the search. Its steps are cheap, but have no safeguard."""
     posterior, sample = problem.posterior, problem.sample
     equal_errors = sample.size < 32  # the rows stand for moments, and the closed-form start is exact
@@ -88,16 +101,16 @@ def _narrow(posterior: Posterior) -> bool:
 
 
 @partial(loops, where=_narrow)
-def _squares(posterior: Posterior, position: Array, constants: Constants, rows: Rows) -> tuple[Local, None]:
+def _squares(posterior: Posterior, position: Position, constants: Constants, rows: Rows) -> tuple[Local, None]:
     """Half the sum of squares. The adjusted points are found row by row, so the cost is linear in N."""
     surface, frame = posterior.surface, constants.frame
     foot = surface.foot(posterior.values(position, constants), rows, frame)
 
-    def half_sum(position: Array) -> tuple[Array, Array]:
+    def half_sum(position: Position) -> tuple[Floats, OverRows]:
         residuals, squares = surface.residuals(posterior.values(position, constants), rows, frame, foot)
         return 0.5 * (rows.weight * squares).sum(), residuals
 
-    def gradient(position: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def gradient(position: Position) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         (value, residuals), slope = jax.value_and_grad(half_sum, has_aux=True)(position)
         return (slope, residuals), (value, slope)
 
@@ -109,11 +122,11 @@ def _squares(posterior: Posterior, position: Array, constants: Constants, rows: 
     return Local(value, slope, (hessian + hessian.T) / 2, squares), None
 
 
-def expand_squares(posterior: Posterior, position: Array, constants: Constants, source: RowSource) -> Local:
+def expand_squares(posterior: Posterior, position: SetPositions, constants: Constants, source: RowSource) -> Local:
     return source.total(_squares, posterior, position, constants, width=posterior.parameter_map.size)
 
 
-def tolerance_on_sample(problem: Problem) -> Array:
+def tolerance_on_sample(problem: Problem) -> PerSet:
     """In standard errors."""
     count = problem.constants.count
     return 1e-4 * np.sqrt(count) if (problem.rows > problem.sample.size).any() else _last_step(count)
@@ -130,17 +143,17 @@ def solve_squares(problem: Problem) -> Optimum:
     return levenberg_marquardt(problem, _last_step(problem.constants.count), optimum.position)
 
 
-def levenberg_marquardt(problem: Problem, tolerance: Array, start: Array, **options: Any) -> Optimum:
+def levenberg_marquardt(problem: Problem, tolerance: PerSet, start: SetPositions, **options: Any) -> Optimum:
     """`tolerance` is in standard errors. The `options` are those of `minimise`."""
     stage("least squares")
 
-    def evaluate(position: Array, members: Array) -> Local:
+    def evaluate(position: SetPositions, members: Indices) -> Local:
         own = problem.constants, problem.source
         if len(members) < problem.members:
             own = take(problem.constants, members), problem.source.take(members)
         return expand_squares(problem.posterior, position, *own)
 
-    def precision(value: Array, members: Array) -> tuple[Array, Array]:
+    def precision(value: PerSet, members: Indices) -> tuple[PerSet, PerSet]:
         count = problem.constants.count[members]
         unit = 2 * value / count + 1e-26 * count
         return unit, unit * tolerance[members] ** 2 + 1e-31 * count

@@ -14,7 +14,8 @@ from jaxortho._inference.passes import POINTS_A_PASS, by_influence, log_densitie
 from jaxortho._inference.polynomial import bend_at, curl_of, fitted_polynomial, matching_quadratic, term_count
 from jaxortho._inference.problem import Problem
 from jaxortho._inference.target import Draws, Target, log_densities, whitening
-from jaxortho._runtime.arrays import Array, put, take
+from jaxortho._runtime.array_types import UNUSED, Array, Floats, SetVectors
+from jaxortho._runtime.arrays import put, take
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Code
 from jaxortho._thresholds import STAND_IN_TOLERANCE
@@ -37,7 +38,7 @@ class _Round(NamedTuple):
 
 def _rows_in_a_pass(problem: Problem) -> int:
     """Padding included, so that a data set takes the same path alone as in a batch."""
-    return max(problem.source.block_rows or 0, problem.rows.max())
+    return max(problem.source.block_rows or 0, int(problem.rows.max()))
 
 
 def _rounds(rows: int, sampled: int, effort: float) -> list[_Round]:
@@ -61,7 +62,7 @@ def _rounds(rows: int, sampled: int, effort: float) -> list[_Round]:
 
 def _subsamples(problem: Problem, whole: Target, sizes: list[int]) -> Iterator[tuple[Rows | None, Array]]:
     """Each size's rows, with the exact log density at the probes."""
-    row_sampler, points, exact = RowSampler(0), whole.positions(probes(whole.root.shape[2])), None
+    row_sampler, points, exact = RowSampler(0), whole.positions(probes(whole.root.shape[2])), UNUSED
     for size in sizes:
         if size >= row_sampler.capacity:
             row_sampler, exact = by_influence(problem, points, max(size, SIZES[2]))
@@ -87,7 +88,7 @@ def _candidates(plan: _Round, problem: Problem, mode: Optimum, whole: Target, be
             yield target, np.std(patched - at_probes, axis=1)
 
 
-def whitened(problem: Problem, mode: Optimum) -> tuple[Target, Array]:
+def whitened(problem: Problem, mode: Optimum) -> tuple[Target, SetVectors]:
     """The target, as yet with no rows, and the bend of sigma**2."""
     posterior, constants = problem.posterior, problem.constants
     root, bend = (
@@ -101,7 +102,7 @@ def likely_target(problem: Problem, effort: float) -> Target:
     """Of the shape that `draw` tries first, about a made-up mode."""
     position = np.zeros((problem.members, problem.posterior.parameter_map.size))
     local = Local(position[:, 0], position, np.eye(position.shape[1]) * problem.constants.count[:, None, None])
-    mode = Optimum(position, local, position, None, None)
+    mode = Optimum(position, local, position, UNUSED, UNUSED)
     whole, bend = whitened(problem, mode)
     for plan in _rounds(_rows_in_a_pass(problem), whole.root.shape[2], effort):
         return next(_candidates(plan, problem, mode, whole, bend))[0]
@@ -140,7 +141,7 @@ def draw_with_stand_ins(problem: Problem, mode: Optimum, draw: Draw, effort: flo
     return put(result, left, drawn, count)
 
 
-def _measured_error(problem: Problem, target: Target, drawn: Draws) -> Array:
+def _measured_error(problem: Problem, target: Target, drawn: Draws) -> Floats:
     stage("checking against all rows")
     z, log_density = (np.asarray(a).reshape(len(a), -1, *a.shape[3:]) for a in (drawn.z, drawn.stats["lp"]))
     chosen = np.linspace(0, z.shape[1] - 1, POINTS_A_PASS).astype(int)

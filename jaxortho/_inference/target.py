@@ -11,7 +11,8 @@ import numpy as np
 from jaxortho._inference.polynomial import Polynomial, polynomial_value
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
-from jaxortho._runtime.arrays import Array, inverse_root, lower_root, namespace
+from jaxortho._runtime.array_types import Array, Floats, PerSet, SetMatrices, SetVectors
+from jaxortho._runtime.arrays import inverse_root, lower_root, namespace
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.status import Status
 from jaxortho._thresholds import FOLLOWING_DAMPING
@@ -20,10 +21,10 @@ from jaxortho._thresholds import FOLLOWING_DAMPING
 class Target(NamedTuple):
     constants: Constants
     rows: Any  # None where the patch alone stands for them
-    centre: Array
-    root: Array  # position = centre + root @ z
-    peak: Array  # the log density at the centre
-    curl: Array = None  # where given, the position also moves by curl @ (root @ z)**2
+    centre: Floats
+    root: Floats  # position = centre + root @ z
+    peak: Floats  # the log density at the centre
+    curl: Floats | None = None  # where given, the position also moves by curl @ (root @ z)**2
     polynomial: Polynomial | None = None
 
     @property
@@ -34,26 +35,26 @@ class Target(NamedTuple):
         """About how many numbers one evaluation touches."""
         return self.size * posterior.likelihood.width or 32
 
-    def away(self, z: Array) -> Array:
+    def away(self, z: Floats) -> Floats:
         """From the centre, for one data set's point or for (data sets, points, sampled)."""
         away = z @ self.root.mT
         return away if self.curl is None else away + (away * away) @ self.curl.mT
 
-    def positions(self, z: Array) -> Array:
+    def positions(self, z: Floats) -> Floats:
         return self.centre[:, None] + self.away(z)
 
 
 class Draws(NamedTuple):
     """Axes: data sets, chains, draws."""
 
-    z: Array
-    values: Array
+    z: Floats
+    values: Floats
     stats: dict[str, Array]  # "lp" is the log density less the target's peak
     status: Status
     diagnostics: dict[str, Array]
 
 
-def whitening(posterior: Posterior, hessian: Array, count: Array) -> Array:
+def whitening(posterior: Posterior, hessian: SetMatrices, count: PerSet) -> SetMatrices:
     """The root of the covariance at the mode, with a column for each sampled parameter.
 
     The others, such as a mixture's shape, follow their best values given those, to first order. That
@@ -66,32 +67,32 @@ def whitening(posterior: Posterior, hessian: Array, count: Array) -> Array:
     return lower_root(inverse_root(hessian)[:, order])[:, np.argsort(order), : (~follows).sum()]
 
 
-def unsampled_root(posterior: Posterior, hessian: Array, jacobian: Array) -> Array:
+def unsampled_root(posterior: Posterior, hessian: SetMatrices, jacobian: SetMatrices) -> Floats | None:
     """Of the covariance that the values which follow have about their best ones."""
     follows = ~posterior.parameter_map.sampled_entries
     return jacobian[..., follows] @ inverse_root(hessian[:, follows][..., follows]) if follows.any() else None
 
 
-def whitened_log_density(posterior: Posterior, target: Target, z: Array) -> Array:
+def whitened_log_density(posterior: Posterior, target: Target, z: Floats) -> Floats:
     away = target.away(z)
     total = posterior.log_density(target.centre + away, target.constants, target.rows) - target.peak
     return total if target.polynomial is None else total + polynomial_value(posterior, target.polynomial, away)
 
 
-def log_densities(posterior: Posterior, target: Target, z: Array) -> Array:
+def log_densities(posterior: Posterior, target: Target, z: Floats) -> Floats:
     """A kernel: at each of many points, a few at a time."""
     together = 1 << max(14 - target.work(posterior).bit_length(), 0)
     together = np.gcd(len(z), 1000) if together >= len(z) // 2 else np.gcd(len(z), together)
     return jax.lax.map(lambda point: whitened_log_density(posterior, target, point), z, batch_size=int(together))
 
 
-def _values(posterior: Posterior, target: Target, z: Array) -> Array:
+def _values(posterior: Posterior, target: Target, z: Floats) -> Floats:
     return jax.vmap(
         lambda point: posterior.flat_values(target.centre + target.away(point), target.constants), out_axes=1
     )(z)
 
 
-def values_at(engine: Engine, posterior: Posterior, target: Target, z: Array) -> Array:
+def values_at(engine: Engine, posterior: Posterior, target: Target, z: Floats) -> Floats:
     """The parameters for draws z (data sets, chains, draws, sampled), with parameters last."""
     flat = z.reshape(len(z), -1, z.shape[-1])
     arguments = (target._replace(rows=None, polynomial=None), flat)
@@ -99,7 +100,7 @@ def values_at(engine: Engine, posterior: Posterior, target: Target, z: Array) ->
     return namespace(values).moveaxis(values.reshape(len(z), -1, *z.shape[1:3]), 1, -1)
 
 
-def resample(weight: Array, size: int, rng: np.random.Generator) -> Array:
+def resample(weight: SetVectors, size: int, rng: np.random.Generator) -> np.ndarray:
     """Systematic resampling along the last axis of (data sets, points), shuffled."""
     members, points = weight.shape
     ends = np.floor(np.cumsum(np.nan_to_num(weight, nan=1 / points), -1) * size + rng.random()).astype(int)

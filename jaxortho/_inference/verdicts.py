@@ -17,14 +17,14 @@ def flag_failures(status: Status, posterior: Posterior, optimum: Optimum) -> Non
         ~local.finite,
         "The model or its derivatives are not finite at the start. Try another start, or bounds that keep it valid.",
     )
-    eigenvalues, axes = scaled_eigh(local.hessian if local.squares is None else local.squares)
-    flat = abs(eigenvalues) < (
+    eigenvalues, axes = scaled_eigh(local.guide)
+    flat = np.abs(eigenvalues) < (
         FLAT_WITHOUT_SCATTER if local.squares is None and posterior.likelihood.noise.scatter is None else FLAT
     )
 
     def unidentified(member: int) -> str:
-        size = np.sqrt(abs(local.hessian if local.squares is None else local.squares)[member].diagonal())
-        involved = (abs(axes[member][:, flat[member]]) * np.where(size > 0, size, 1.0)[:, None] > 1e-3).any(1)
+        size = np.sqrt(np.abs(local.guide)[member].diagonal())
+        involved = (np.abs(axes[member][:, flat[member]]) * np.where(size > 0, size, 1.0)[:, None] > 1e-3).any(1)
         shown = dict.fromkeys(posterior.parameter_map.labels[involved])
         return (
             f"Not identified: {', '.join(shown)}. Here the fit is the same for a range of values. "

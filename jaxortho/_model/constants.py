@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from jaxortho._data.frame import Frame
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Floats, ParameterTable
 
 
 class Constants(NamedTuple):
     """A data set's own numbers. They are arguments of compiled code, never part of it."""
 
-    parameter_table: Array
+    parameter_table: ParameterTable
     frame: Frame
-    count: Array
+    count: Floats  # type: ignore[assignment]
     extra: dict[str, Array]

@@ -14,13 +14,13 @@ import jax.numpy as jnp
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
 from jaxortho._model.function_surface import FunctionSurface
-from jaxortho._model.gaussian_sums import log_sum, shares
+from jaxortho._model.gaussian_sums import Term, log_sum, shares
 from jaxortho._model.noise import response_term
 from jaxortho._model.projection import Constraint, partials
 from jaxortho._model.quadrature import Quadrature, nodes
 from jaxortho._model.row_matrices import LOG_TWO_PI, Factor, Vector, dot, error_matrix
 from jaxortho._parameters.shapes import Values
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Numbers, OverRows, PerRow
 
 # A row with no x error in a column that has some is given this variance, in units of the column's own.
 _NEARLY_EXACT = 1e-20
@@ -45,9 +45,7 @@ class CurveSurface(FunctionSurface):
 
         return gap
 
-    def _integrate(
-        self, values: Values, share: Array, rows: Rows, frame: Frame
-    ) -> tuple[tuple[Array, ...], list[Array]]:
+    def _integrate(self, values: Values, share: Numbers, rows: Rows, frame: Frame) -> tuple[Term, Vector]:
         """A term for `log_sum`, and the shifts of x at its nodes."""
         if not self.noisy:
             return _Joint(self, values, rows, frame).term(share, [], 1.0, 0.0), []
@@ -62,14 +60,14 @@ class CurveSurface(FunctionSurface):
         log_weight = jnp.where(valid, log_weight, -jnp.inf)
         return _Joint(self, values, rows, frame).term(share, safe, determinant, log_weight), safe
 
-    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> Array:
+    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> PerRow:
         return log_sum([self._integrate(values, *part, frame)[0] for part in self.scattered(values, rows, frame)])
 
-    def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[Array, Array]:
+    def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[OverRows, PerRow]:
         terms, shifts = zip(*(self._integrate(values, *part, frame) for part in self.scattered(values, rows, frame)))
         weights = shares(list(terms))
 
-        def total(array: Array) -> Array:
+        def total(array: OverRows) -> PerRow:
             return array.reshape(-1, rows.size).sum(0)
 
         x = self.shifted(rows, [sum(total(w * s) for w, s in zip(weights, own)) for own in zip(*shifts)])[: self.p]
@@ -103,7 +101,7 @@ class _Joint:
         white, limit = [noise * jnp.sqrt(inverse) for noise, inverse in pairs], self.rows.limit
         return white if limit is None else [jnp.where(limit == 0, white[0], jax.nn.softplus(limit * white[0]))]
 
-    def term(self, share: Array, shift: Vector, determinant: Array, exponent: Array) -> tuple[Array, Array, Array]:
+    def term(self, share: Numbers, shift: Vector, determinant: Numbers, exponent: Numbers) -> Term:
         surface, count = self.surface, len(shift)
         for noise, variance in list(zip(self.noise(shift), self.errors.pivots))[count:]:
             own_determinant, own_exponent = response_term(noise, variance, self.rows.limit)

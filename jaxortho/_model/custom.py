@@ -11,7 +11,7 @@ from jaxortho._model.likelihood import Likelihood
 from jaxortho._model.shortcuts import Shortcut
 from jaxortho._model.user_function import UserFunction
 from jaxortho._parameters.shapes import Values
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import PerRow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,8 @@ class CustomLikelihood(Likelihood):
     def hidden(self) -> tuple[str, ...]:
         return ()
 
-    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> Array:
+    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> PerRow:
         function, x, y = self.function, rows.z[: self.p], rows.z[self.p :]
-        x, y = x[0] if function.scalar_x else x, None if not self.q else y[0] if function.scalar_y else y
-        return jax.vmap(lambda *row: function.call(*row, function.params(values)).reshape(()), -1)(x, y)
+        x = x[0] if function.scalar_x else x
+        response = None if not self.q else y[0] if function.scalar_y else y
+        return jax.vmap(lambda *row: function.call(*row, function.params(values)).reshape(()), -1)(x, response)

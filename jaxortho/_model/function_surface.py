@@ -14,7 +14,7 @@ from jaxortho._model.row_matrices import Factor, Matrix, Vector, dot, error_matr
 from jaxortho._model.shortcuts import Shortcut
 from jaxortho._model.user_function import UserFunction
 from jaxortho._parameters.shapes import Values
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import UNUSED, Array, Numbers, OverRows, PerRow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,30 +54,31 @@ class FunctionSurface(Surface):
     def constraint(self, values: Values, rows: Rows, frame: Frame) -> Constraint:
         return lambda shift: self.evaluate(values, self.shifted(rows, shift), frame)
 
-    def _equation_at(self, values: Values, z: Array, frame: Frame) -> tuple[Constraint, Vector]:
+    def _equation_at(self, values: Values, z: OverRows, frame: Frame) -> tuple[Constraint, Vector]:
         """F as a function of a shift from z, and a shift of 0."""
-        return self.constraint(values, Rows(z, None, {}, None), frame), [jnp.zeros_like(z[0])] * len(self.movable)
+        return self.constraint(values, Rows(z, UNUSED, {}, UNUSED), frame), [jnp.zeros_like(z[0])] * len(self.movable)
 
-    def equation(self, values: Values, z: Array, frame: Frame) -> tuple[Array, Array]:
+    def equation(self, values: Values, z: OverRows, frame: Frame) -> tuple[OverRows, OverRows]:
         gap, slopes = partials(*self._equation_at(values, z, frame))
         by_column = dict(zip(self.movable, map(jnp.stack, slopes)))
         return jnp.stack(gap), jnp.stack([by_column.get(j, jnp.zeros_like(jnp.stack(gap))) for j in range(len(z))], 1)
 
-    def design(self, values: Values, directions: Values, z: Array, frame: Frame) -> Array:
-        def gap(at: Values) -> Array:
+    def design(self, values: Values, directions: Values, z: OverRows, frame: Frame) -> OverRows:
+        def gap(at: Values) -> OverRows:
             constraint, shift = self._equation_at(at, z, frame)
             return jnp.stack(constraint(shift))
 
         return -jax.vmap(lambda direction: jax.jvp(gap, (values,), (direction,))[1])(directions)
 
-    def mean_distance(self, values: Values, rows: Rows, frame: Frame, shift: Array) -> Array:
+    def mean_distance(self, values: Values, rows: Rows, frame: Frame, shift: OverRows) -> Numbers:
         if self.q > 1 or not self.noisy:
             return 0.0
         constraint, at = self.constraint(values, rows, frame), [shift[column] for column in self.movable]
         return outward_offset(constraint, at, error_matrix(rows, self.movable))
 
     def foot(self, values: Values, rows: Rows, frame: Frame) -> Foot:
-        shift, stuck = [jnp.zeros(rows.size)] * len(self.movable), jnp.zeros(rows.size, bool)
+        shift: Vector = [jnp.zeros(rows.size)] * len(self.movable)
+        stuck: PerRow = jnp.zeros(rows.size, bool)
         if self.noisy:
             values, rows = jax.lax.stop_gradient((values, rows))
             # The middle of the data is taken to lie in the model's domain.
@@ -88,7 +89,7 @@ class FunctionSurface(Surface):
     def nearer(self, values: Values, rows: Rows, frame: Frame, foot: Foot) -> Foot:
         return self._foot_at(rows, self.tangent(values, rows, frame, foot).nearest(), foot.stuck)
 
-    def _foot_at(self, rows: Rows, shift: Vector, stuck: Array) -> Foot:
+    def _foot_at(self, rows: Rows, shift: Vector, stuck: PerRow) -> Foot:
         return Foot(jnp.stack(self.shifted(rows._replace(z=jnp.zeros_like(rows.z)), shift)), stuck)
 
     def tangent(self, values: Values, rows: Rows, frame: Frame, foot: Foot) -> Tangent:
@@ -96,7 +97,7 @@ class FunctionSurface(Surface):
         pinned = [bool(self.q) & (column < self.p) & (foot.stuck | (rows.var[column] == 0)) for column in self.movable]
         return Tangent(self.constraint(values, rows, frame), shift, error_matrix(rows, self.movable), pinned)
 
-    def residuals(self, values: Values, rows: Rows, frame: Frame, foot: Foot) -> tuple[Array, Array]:
+    def residuals(self, values: Values, rows: Rows, frame: Frame, foot: Foot) -> tuple[OverRows, PerRow]:
         tangent = self.tangent(values, rows, frame, foot)
         white = Factor(tangent.cov).whiten(tangent.distances)
         squares = dot(white, white)
@@ -112,7 +113,7 @@ class FunctionSurface(Surface):
         return jnp.stack(white), squares
 
 
-def outward_offset(constraint: Constraint, shift: Vector, errors: Matrix) -> Array:
+def outward_offset(constraint: Constraint, shift: Vector, errors: Matrix) -> Numbers:
     """Noise carries more points to a bend's outer side: by half the curvature times the variance along the surface."""
     tangent = Tangent(constraint, shift, errors)
     (lean,), ((variance,),) = tangent.leans, tangent.cov

@@ -9,10 +9,12 @@ from functools import reduce
 import jax
 import jax.numpy as jnp
 
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Numbers, OverRows, PerRow
+
+Term = tuple[Numbers, Numbers, OverRows]
 
 
-def log_sum(terms: list[tuple[Array, Array, Array]]) -> Array:
+def log_sum(terms: list[Term]) -> PerRow:
     """`log(sum(share * exp(exponent) / sqrt(determinant)))` over the terms and their leading axes."""
     if len(terms) == 1 and jnp.ndim(terms[0][2]) == 1:
         _, determinant, exponent = terms[0]
@@ -21,18 +23,18 @@ def log_sum(terms: list[tuple[Array, Array, Array]]) -> Array:
     return peak + jnp.log(sum(map(_over_leading, parts)))
 
 
-def shares(terms: list[tuple[Array, Array, Array]]) -> list[Array]:
+def shares(terms: list[Term]) -> list[Array]:
     """What each entry of the terms contributes to `log_sum`'s sum, as a fraction of it."""
     _, parts = _scaled(terms)
     total = sum(map(_over_leading, parts))
     return [part / total for part in parts]
 
 
-def _scaled(terms: list[tuple[Array, Array, Array]]) -> tuple[Array, list[Array]]:
+def _scaled(terms: list[Term]) -> tuple[PerRow, list[Array]]:
     peaks = [exponent.max(tuple(range(exponent.ndim - 1))) for _, _, exponent in terms]
     peak = jax.lax.stop_gradient(reduce(jnp.maximum, peaks))
     return peak, [share * jax.lax.rsqrt(det) * jnp.exp(exponent - peak) for share, det, exponent in terms]
 
 
-def _over_leading(array: Array) -> Array:
+def _over_leading(array: OverRows) -> PerRow:
     return array.sum(tuple(range(array.ndim - 1)))

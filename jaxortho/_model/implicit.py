@@ -20,7 +20,7 @@ from jaxortho._model.noise import response_term
 from jaxortho._model.projection import Foot, Tangent
 from jaxortho._model.row_matrices import dot, error_matrix
 from jaxortho._parameters.shapes import Values
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import OverRows, PerRow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +42,9 @@ class ImplicitSurface(FunctionSurface):
             terms.append((share, determinant / steepness, exponent))
         return terms, foot
 
-    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> Array:
+    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> PerRow:
         return log_sum(self._terms(values, rows, frame)[0])
 
-    def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[Array, Array]:
+    def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[OverRows, PerRow]:
         terms, foot = self._terms(values, rows, frame)
         return rows.z + foot.shift, shares(terms)[-1] * self.noise.has_outliers

@@ -17,7 +17,7 @@ from jaxortho._model.shortcuts import Shortcut
 from jaxortho._model.user_function import UserFunction
 from jaxortho._parameters.parameter_map import UNMIXED, ParameterMap
 from jaxortho._parameters.shapes import Shapes, Values
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Numbers, OverRows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +89,7 @@ class Likelihood:
         """For each row, in standardised units."""
         raise NotImplementedError
 
-    def shared_term(self, values: Values, constants: Constants) -> Array:
+    def shared_term(self, values: Values, constants: Constants) -> Numbers:
         """Any part of the log-likelihood that is not a sum over rows."""
         return 0.0
 
@@ -104,7 +104,7 @@ class Surface(Likelihood):
         """Each component of the noise: its share, and the rows with it for their errors."""
         return self.noise.applied(values, rows, frame)
 
-    def gaussians(self, values: Values, z: Array, frame: Frame) -> Gaussians:
+    def gaussians(self, values: Values, z: OverRows, frame: Frame) -> Gaussians:
         """Of the population, given the exact predictors of the rows z."""
         return self.population.gaussians(values, z, frame, self.noisy, self.noiseless)
 
@@ -120,7 +120,7 @@ class Surface(Likelihood):
         """Minus F's derivative along each of `directions` in the parameters: (directions, equations, rows)."""
         raise NotImplementedError
 
-    def mean_distance(self, values: Values, rows: Rows, frame: Frame, shift: Array) -> Array:
+    def mean_distance(self, values: Values, rows: Rows, frame: Frame, shift: Array) -> Numbers:
         """The mean of F's distance for rows whose nearest points lie at `shift`. It is 0 unless the surface bends."""
         return 0.0
 

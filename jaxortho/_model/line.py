@@ -19,7 +19,7 @@ import numpy as np
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
 from jaxortho._model.constants import Constants
-from jaxortho._model.gaussian_sums import log_sum, shares
+from jaxortho._model.gaussian_sums import Term, log_sum, shares
 from jaxortho._model.likelihood import Surface
 from jaxortho._model.noise import response_term
 from jaxortho._model.population import Gaussians
@@ -27,13 +27,14 @@ from jaxortho._model.row_matrices import LOG_TWO_PI, UNROLLED, Factor, combine, 
 from jaxortho._model.shortcuts import Shortcut
 from jaxortho._parameters.parameter_map import ParameterMap
 from jaxortho._parameters.shapes import Shapes, Values
-from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._runtime.array_types import Array, Floats, Numbers, OverRows, PerRow
+from jaxortho._runtime.arrays import namespace
 
 CHART = ("direction", "tilt", "offset")
 
 
 class LineFoot(NamedTuple):
-    shift: Array
+    shift: OverRows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,22 +83,22 @@ class LineSurface(Surface):
             return values | {"intercept": values["height"] + at_centre}
         return values | {"height": values["intercept"] - at_centre}
 
-    def normal(self, values: Values, frame: Frame) -> Array:
+    def normal(self, values: Values, frame: Frame) -> Floats:
         slopes = values["beta"] * (frame.spread[:-1] / frame.spread[-1])
         return namespace(slopes).append(-slopes, 1.0)
 
-    def equation(self, values: Values, z: Array, frame: Frame) -> tuple[Array, Array]:
+    def equation(self, values: Values, z: OverRows, frame: Frame) -> tuple[OverRows, Floats]:
         normal = self.normal(values, frame)
         return (combine(normal, z) - values["height"] / frame.spread[-1])[None], normal[None, :, None]
 
-    def design(self, values: Values, directions: Values, z: Array, frame: Frame) -> Array:
+    def design(self, values: Values, directions: Values, z: OverRows, frame: Frame) -> OverRows:
         slopes = directions["beta"] * (frame.spread[:-1] / frame.spread[-1])
         return (slopes @ z[:-1] + directions["height"][:, None] / frame.spread[-1])[:, None]
 
     def response(self, values: Values, x: Any, frame: Frame) -> list[Array]:
         return [values["height"] / frame.spread[-1] - combine(self.normal(values, frame)[:-1], x)]
 
-    def vertical(self, values: Values, rows: Rows, frame: Frame) -> tuple[Array, Array]:
+    def vertical(self, values: Values, rows: Rows, frame: Frame) -> tuple[PerRow, PerRow]:
         """Each row's vertical distance from the surface, and that distance's variance."""
         normal = self.normal(values, frame)
         variance = combine(normal * normal, rows.var)
@@ -113,7 +114,7 @@ class LineSurface(Surface):
             lean[i], lean[j] = lean[i] + normal[j] * entry, lean[j] + normal[i] * entry
         return lean
 
-    def _term(self, values: Values, share: Array, rows: Rows, frame: Frame) -> tuple[Array, Array, Array]:
+    def _term(self, values: Values, share: Numbers, rows: Rows, frame: Frame) -> Term:
         distance, variance = self.vertical(values, rows, frame)
         if not self.population.components:
             return share, *response_term(distance, variance, rows.limit)
@@ -134,20 +135,20 @@ class LineSurface(Surface):
         exponent -= 0.5 * (x_squares + len(self.noisy) * LOG_TWO_PI)
         return share * population.share, determinant * x_determinant, exponent
 
-    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> Array:
+    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> PerRow:
         total = log_sum([self._term(values, *part, frame) for part in self.scattered(values, rows, frame)])
         if self.noise.scatter == "orthogonal" and not self.population.components:
             # True points are uniform along the surface, not in x.
             total += 0.5 * jnp.log(jnp.sum(jnp.square(self.normal(values, frame) * frame.metric / frame.metric[-1])))
         return total
 
-    def shared_term(self, values: Values, constants: Constants) -> Array:
+    def shared_term(self, values: Values, constants: Constants) -> Numbers:
         if not self.population.integrated:
             return 0.0
         normal = self.normal(values, constants.frame) * constants.frame.metric
         return self.population.log_integral(normal, self.noise.sigma(values), constants, len(self.noiseless))
 
-    def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[Array, Array]:
+    def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[OverRows, PerRow]:
         parts = self.scattered(values, rows, frame)
         weights = [
             w.reshape(-1, rows.size).sum(0) for w in shares([self._term(values, *part, frame) for part in parts])
@@ -155,7 +156,7 @@ class LineSurface(Surface):
         x = rows.z[:-1]
         for weight, (_, noisy_rows) in zip(weights, parts):
             # Tweedie's formula: the expected noise is minus its covariance times the density's slope.
-            def log_density(z: Array, own: Rows = noisy_rows) -> Array:
+            def log_density(z: OverRows, own: Rows = noisy_rows) -> Floats:
                 return log_sum([self._term(values, 1.0, own._replace(z=z), frame)]).sum()
 
             slope = jax.grad(log_density)(rows.z)
@@ -170,14 +171,14 @@ class LineSurface(Surface):
         pull = distance / variance
         return LineFoot(namespace(pull).stack([-lean * pull for lean in self.lean(values, rows, frame)]))
 
-    def residuals(self, values: Values, rows: Rows, frame: Frame, foot: LineFoot) -> tuple[Array, Array]:
+    def residuals(self, values: Values, rows: Rows, frame: Frame, foot: LineFoot) -> tuple[OverRows, PerRow]:
         distance, variance = self.vertical(values, rows, frame)
         return (distance * jax.lax.rsqrt(variance))[None], distance * distance / variance
 
 
 def _unrolled(
     population: Gaussians, rows: Rows, noisy: tuple[int, ...], away: list[Array], lean: list[Array], rest: list[Array]
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[OverRows, OverRows, OverRows, OverRows]:
     """For M, the covariance of observed x: its determinant, then away . away, lean . away and lean . rest in inv(M)."""
     errors = error_matrix(rows, noisy)
     factor = Factor([[cov + error for cov, error in zip(*pair)] for pair in zip(population.cov, errors)])
@@ -192,7 +193,7 @@ def _unrolled(
 
 def _blockwise(
     population: Gaussians, rows: Rows, noisy: tuple[int, ...], away: list[Array], lean: list[Array], rest: list[Array]
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Numbers, PerRow, PerRow, PerRow]:
     """As `_unrolled`, a column at a time. The determinant joins the squares, where it cannot overflow."""
     size, place = len(noisy), {column: index for index, column in enumerate(noisy)}
     errors = rows.var[np.array(noisy)] * np.eye(size)[..., None]
@@ -204,7 +205,8 @@ def _blockwise(
         errors = errors + upper + upper.swapaxes(0, 1)
     matrix = population.cov + errors.reshape(size, size, *[1] * (population.cov.ndim - 3), -1)
     sides = jnp.stack(jnp.broadcast_arrays(*away, *lean, *rest)).reshape(3, size, *away[0].shape)
-    squares = expected = explained = 0.0
+    squares: Numbers = 0.0
+    expected = explained = squares
     for _ in range(size):
         pivot, own_away, own_lean = matrix[0, 0], sides[0, 0], sides[1, 0]
         squares += own_away * own_away / pivot + jnp.log(pivot)

@@ -21,7 +21,8 @@ from jaxortho._model.shortcuts import Shortcut
 from jaxortho._parameters.building import Parameter
 from jaxortho._parameters.priors import LogNormal, Uniform
 from jaxortho._parameters.shapes import Values
-from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._runtime.array_types import Floats, Numbers, OverRows, PerRow
+from jaxortho._runtime.arrays import namespace
 from jaxortho._thresholds import MOST_OUTLIERS
 
 
@@ -50,7 +51,7 @@ class Noise:
             return [Component(1.0, variance, 0.0)]
         return [Component(1.0, 1.0, variance if self.scatter else 0.0)]
 
-    def parameters(self, reach: Array) -> list[Parameter]:
+    def parameters(self, reach: Floats) -> list[Parameter]:
         """Those besides sigma. `reach`, of sigma's shape for each data set, is a scatter as wide as the data."""
         return []
 
@@ -63,10 +64,10 @@ class Noise:
         """Whether far rows are expected, which a start must then pass over."""
         return self.size > 1
 
-    def sigma(self, values: Values) -> Array:
+    def sigma(self, values: Values) -> Numbers:
         return values["sigma"]
 
-    def with_sigma(self, values: Values, sigma: Array) -> Values:
+    def with_sigma(self, values: Values, sigma: Numbers) -> Values:
         return values | {"sigma": sigma}
 
     def applied(self, values: Values, rows: Rows, frame: Frame) -> list[tuple[Any, Rows]]:
@@ -105,7 +106,7 @@ class NoiseWithOutliers(Noise):
         wider = typical.scatter_variance + values["outlier_sigma"] ** 2
         return [typical._replace(share=1 - share), Component(share, typical.error_factor, wider)]
 
-    def parameters(self, reach: Array) -> list[Parameter]:
+    def parameters(self, reach: Floats) -> list[Parameter]:
         share = np.full(len(reach), 0.1)
         return [
             Parameter("outlier_fraction", share, 3 * share, (Uniform, 0.0, MOST_OUTLIERS), "fraction"),
@@ -120,7 +121,7 @@ def built_in_noise(scatter: str | None, outliers: bool) -> Noise:
     return (NoiseWithOutliers if outliers else GaussianNoise)(scatter)
 
 
-def response_term(residual: Array, variance: Array, limit: Array) -> tuple[Array, Array]:
+def response_term(residual: OverRows, variance: OverRows, limit: PerRow | None) -> tuple[OverRows, OverRows]:
     """A Gaussian response's (determinant, exponent): a density, or a tail probability for a limit."""
     determinant, exponent = 2 * math.pi * variance, -0.5 * residual * residual / variance
     if limit is None:

@@ -18,7 +18,7 @@ from jaxortho._data.frame import Frame
 from jaxortho._model.constants import Constants
 from jaxortho._model.shortcuts import Shortcut
 from jaxortho._parameters.shapes import Values
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Floats, Numbers, OverRows
 
 POPULATION_NAMES = ("x_mean", "x_sd", "x_mixing", "x_trend", "x_weight")
 
@@ -26,9 +26,9 @@ POPULATION_NAMES = ("x_mean", "x_sd", "x_mixing", "x_trend", "x_weight")
 class Gaussians(NamedTuple):
     """In standardised units. A mixture has an axis of components just before the axis of rows."""
 
-    share: Array  # (components, 1)
-    mean: Array  # (noisy, components, rows)
-    cov: Array  # (noisy, noisy, components, 1)
+    share: Numbers  # (components, 1)
+    mean: OverRows  # (noisy, components, rows)
+    cov: Floats  # (noisy, noisy, components, 1)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class GaussianPopulation(Population):
         return Shortcut.ALL if self.components == 1 else Shortcut.STAND_INS | Shortcut.CALIBRATION
 
     def gaussians(
-        self, values: Values, z: Array, frame: Frame, noisy: tuple[int, ...], exact: tuple[int, ...]
+        self, values: Values, z: OverRows, frame: Frame, noisy: tuple[int, ...], exact: tuple[int, ...]
     ) -> Gaussians:
         size, several = len(noisy), self.components > 1
         centre, spread = (_entries(array, noisy) for array in (frame.centre, frame.spread))
@@ -116,7 +116,7 @@ class IntegratedPopulation(Population):
     def shortcuts(self) -> Shortcut:
         return Shortcut.ALL
 
-    def log_integral(self, normal: Array, sigma: Array, constants: Constants, exact_count: int) -> Array:
+    def log_integral(self, normal: Floats, sigma: Floats, constants: Constants, exact_count: int) -> Floats:
         """S has the rising `variances` along the `axes`."""
         variances = constants.extra["variances"]
         along = jnp.square(constants.extra["axes"] @ normal)
@@ -142,13 +142,13 @@ def population_with(components: int) -> Population:
     return GaussianPopulation(components) if components else FlatPopulation()
 
 
-def _entries(array: Array, columns: tuple[int, ...]) -> Array:
+def _entries(array: OverRows, columns: tuple[int, ...]) -> Floats:
     if columns == tuple(range(columns[0], columns[-1] + 1)):
         return array[columns[0] : columns[-1] + 1]
     return jnp.stack([array[column] for column in columns])
 
 
-def detrended(likelihood: Any, cov: Array) -> tuple[Array, Array]:
+def detrended(likelihood: Any, cov: Floats) -> tuple[Floats, Floats]:
     """From the columns' covariance: the noisy predictors' trend in the exact ones, and what remains."""
     noisy, exact = np.array(likelihood.noisy), np.array(likelihood.noiseless, int)
     across = cov[..., noisy[:, None], exact]
@@ -156,7 +156,7 @@ def detrended(likelihood: Any, cov: Array) -> tuple[Array, Array]:
     return trend, cov[..., noisy[:, None], noisy] - trend @ across.mT
 
 
-def without_noise(observed: Array, noise: Array, least: float = 0.1) -> Array:
+def without_noise(observed: Floats, noise: Floats, least: float = 0.1) -> Floats:
     """`observed - noise`, but nowhere less than the share `least` of `observed`."""
     root = np.linalg.cholesky(observed + 1e-14 * np.eye(observed.shape[-1]))
     inverse = np.linalg.inv(root)
@@ -165,6 +165,6 @@ def without_noise(observed: Array, noise: Array, least: float = 0.1) -> Array:
     return root @ root.mT
 
 
-def _log_normal_cdf(score: Array) -> Array:
+def _log_normal_cdf(score: Floats) -> Floats:
     """Within 0.01 of the true cdf, with the same quadratic tail, and far cheaper to compile."""
     return -jnp.logaddexp(0.0, -score * jnp.sqrt(8 / math.pi + 0.25 * score * score))

@@ -18,7 +18,7 @@ from jaxortho._model.constants import Constants
 from jaxortho._model.likelihood import Likelihood, Surface
 from jaxortho._parameters.parameter_map import ParameterMap, Role
 from jaxortho._parameters.shapes import Shapes, Values, places
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats, Numbers, PerRow, Position
 
 
 @dataclass(frozen=True)
@@ -66,21 +66,21 @@ class Posterior:
         """Where in `flat_values` the scale of the scatter is. It is empty if there is none."""
         return places(self.shapes)[self.parameter_map.scatter.name] if self.parameter_map.scatter else slice(0)
 
-    def values(self, position: Array, constants: Constants) -> Values:
+    def values(self, position: Position, constants: Constants) -> Values:
         return self.likelihood.resolve(self.parameter_map.decode(position, constants.parameter_table)[0], constants)
 
-    def flat_values(self, position: Array, constants: Constants) -> Array:
+    def flat_values(self, position: Position, constants: Constants) -> Floats:
         values = self.values(position, constants)
         return jnp.concatenate([values[name].ravel() for name, _ in self.shapes])
 
-    def prior(self, position: Array, constants: Constants) -> tuple[Values, Array]:
+    def prior(self, position: Position, constants: Constants) -> tuple[Values, Numbers]:
         """The parameters, and the part of the log density that is not a sum over rows."""
         decoded, log_jacobian = self.parameter_map.decode(position, constants.parameter_table)
         values = self.likelihood.resolve(decoded, constants)
         shared = self.likelihood.shared_term(values, constants)
         return values, log_jacobian + self.parameter_map.log_prior(values, constants.parameter_table) + shared
 
-    def terms(self, position: Array, constants: Constants, rows: Rows) -> tuple[Array, Array]:
+    def terms(self, position: Position, constants: Constants, rows: Rows) -> tuple[Floats, PerRow]:
         """These rows' part of the log density, and each one's weighted log-likelihood.
 
         The prior is shared out by weight, so the parts of any split of the rows add up to the whole.
@@ -89,5 +89,5 @@ class Posterior:
         each = rows.weight * self.likelihood.log_likelihood(values, rows, constants.frame)
         return each.sum() + once * (rows.weight.sum() / constants.count), each
 
-    def log_density(self, position: Array, constants: Constants, rows: Rows | None) -> Array:
+    def log_density(self, position: Position, constants: Constants, rows: Rows | None) -> Floats:
         return self.prior(position, constants)[1] if rows is None else self.terms(position, constants, rows)[0]

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxortho._model.row_matrices import Factor, Matrix, Vector, dot
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Mask, OverRows, PerRow
 from jaxortho._thresholds import MOST_PROJECTION_STEPS
 
 # Zero on the surface. It maps the movable columns' shifts to one array for each equation.
@@ -23,15 +23,15 @@ Constraint = Callable[[Vector], list[Array]]
 
 
 class Foot(NamedTuple):
-    shift: Array  # (columns, rows)
-    stuck: Array  # rows that found none, as at the edge of the model's domain
+    shift: OverRows  # (columns, rows)
+    stuck: PerRow  # rows that found none, as at the edge of the model's domain
 
 
 def partials(function: Callable[[Vector], Any], at: Vector) -> tuple[Any, list[Any]]:
     """An elementwise function's value, and its derivative in each argument."""
 
     def along(index: int) -> Any:
-        def moved(entry: Array) -> Any:
+        def moved(entry: OverRows) -> Any:
             return function([*at[:index], entry, *at[index + 1 :]])
 
         return jax.jvp(moved, (at[index],), (jnp.ones_like(at[index]),))
@@ -57,7 +57,7 @@ class Tangent:
         return [-dot(column, multipliers) for column in zip(*self.leans)]
 
 
-def project(constraint: Constraint, errors: Matrix, refuge: Vector) -> tuple[list[Array], Array]:
+def project(constraint: Constraint, errors: Matrix, refuge: Vector) -> tuple[list[Array], PerRow]:
     """The shift to the foot, and which rows found none.
 
     Gauss-Helmert steps, with Aitken's relaxation against overshoot on tight bends. Where the model is not
@@ -65,7 +65,7 @@ def project(constraint: Constraint, errors: Matrix, refuge: Vector) -> tuple[lis
     """
     inverse = [jnp.where(row[index] > 0, 1 / row[index], 0.0) for index, row in enumerate(errors)]
 
-    def product(left: Vector, right: Vector) -> Array:
+    def product(left: Vector, right: Vector) -> PerRow:
         return dot([a * w for a, w in zip(left, inverse)], right)
 
     def step(carry: Any) -> Any:
@@ -80,7 +80,7 @@ def project(constraint: Constraint, errors: Matrix, refuge: Vector) -> tuple[lis
         anchor, direction = jax.tree.map(lambda a, b: jnp.where(valid, a, b), (shift, onward), (anchor, direction))
         return (count + 1, anchor, direction, jnp.where(valid, relaxed, length / 2), jnp.where(valid, remaining, 1.0))
 
-    def unfinished(carry: Any) -> Array:
+    def unfinished(carry: Any) -> Mask:
         return (carry[0] < MOST_PROJECTION_STEPS) & (carry[-1].max() > 1e-17)
 
     ones = jnp.ones_like(refuge[0])

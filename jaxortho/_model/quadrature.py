@@ -20,7 +20,7 @@ import scipy.special
 
 from jaxortho._model.projection import partials
 from jaxortho._model.row_matrices import Factor, Vector, dot
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Floats, OverRows
 
 SEARCH_STEPS = 4
 _REACH = 6.5  # of an even grid, in standard deviations
@@ -55,7 +55,7 @@ def ladder(noisy: int, many_rows: bool) -> list[tuple[Quadrature, Quadrature]]:
     return [(Quadrature(*rule), Quadrature(*check)) for tier in checks for rule in rules for check in tier]
 
 
-def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[np.ndarray, np.ndarray]:
+def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[Floats, Floats]:
     """Points (noisy, nodes) on the scale of a standard normal, and log weights for a plain integral."""
     if noisy > 3:
         # Laplace's approximation as a cubature: points on the axes, and turned copies of them.
@@ -76,7 +76,7 @@ def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[np.ndarray, np.ndarra
 
 
 class _Quadratic(NamedTuple):
-    squares: Array
+    squares: OverRows
     step: list[Array]
     precision: list[list[Array]]
 
@@ -90,7 +90,7 @@ def _gauss_newton(residuals: Callable[[Vector], list[Array]], shift: Vector) -> 
 
 def nodes(
     rule: Quadrature, from_x: Callable[[Vector], list[Array]], from_y: Callable[[Vector], list[Array]], zero: Vector
-) -> tuple[list[Array], Array, Array]:
+) -> tuple[list[Array], OverRows, OverRows]:
     """Shifts of x with leading axes (nodes, searches), and their weights as a determinant and a logarithm.
 
     The integrand is about `exp(-sum(r**2) / 2)` over the residuals of `from_x`, which are linear, and `from_y`.
@@ -105,7 +105,7 @@ def nodes(
     factor = Factor(precision)
     if not rule.searches and len(zero) == 1:
 
-        def defined(point: Array) -> Array:
+        def defined(point: OverRows) -> OverRows:
             return jnp.isfinite(sum(from_y([centre[0] + factor.unwhiten([point])[0]])))
 
         moved, log_weight = _within_domain(points[0], log_weight, defined, centre[0])
@@ -123,14 +123,14 @@ def nodes(
 
 
 def _within_domain(
-    points: Array, log_weight: Array, defined: Callable[[Array], Array], like: Array
-) -> tuple[Array, Array]:
+    points: Floats, log_weight: Floats, defined: Callable[[Array], Array], like: OverRows
+) -> tuple[OverRows, OverRows]:
     """A row's even grid, moved to end where the function does, as x**b at 0. It is dense there, as slopes are steep."""
     ends = jnp.stack([0 * like - _REACH, 0 * like + _REACH])
     whole = defined(ends)
     inside = jnp.where(defined(0 * like), 0.0, jnp.where(whole[0], -_REACH, _REACH))
 
-    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[OverRows, OverRows]:
         middle = (bracket[0] + bracket[1]) / 2
         valid = defined(middle)
         return jnp.where(valid, middle, bracket[0]), jnp.where(valid, bracket[1], middle)

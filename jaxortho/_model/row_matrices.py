@@ -11,10 +11,12 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxortho._data.rows import Rows
-from jaxortho._runtime.arrays import Array, namespace
+from jaxortho._runtime.array_types import Array, Floats, Numbers, OverRows, PerRow
+from jaxortho._runtime.arrays import namespace
 
-Vector = Sequence[Array]
-Matrix = Sequence[Vector]
+# Entries may be plain numbers, and an array stands for the sequence along its first axis.
+Vector = Sequence[Numbers] | Array
+Matrix = Sequence[Vector] | Array
 
 UNROLLED = 5
 LOG_TWO_PI = math.log(2 * math.pi)
@@ -24,18 +26,18 @@ def _is_zero(value: Any) -> bool:
     return isinstance(value, int | float) and value == 0
 
 
-def dot(left: Vector, right: Vector) -> Array:
+def dot(left: Vector, right: Vector) -> Numbers:
     """Plain zeros are structural, and cost nothing."""
     terms = [a * b for a, b in zip(left, right) if not (_is_zero(a) or _is_zero(b))]
     return reduce(lambda a, b: a + b, terms) if terms else 0.0
 
 
-def combine(weights: Array, columns: Array) -> Array:
+def combine(weights: Floats, columns: OverRows) -> PerRow:
     """`weights @ columns`, unrolled where that lets it fuse with its neighbours."""
     return dot(list(weights), list(columns)) if len(weights) <= UNROLLED else weights @ columns
 
 
-def error_matrix(rows: Rows, columns: Sequence[int]) -> list[list[Array]]:
+def error_matrix(rows: Rows, columns: Sequence[int]) -> list[list[Numbers]]:
     return [[rows.var[i] if i == j else rows.cross.get((min(i, j), max(i, j)), 0.0) for j in columns] for i in columns]
 
 
@@ -53,7 +55,7 @@ class Factor:
             self.inverse.append(1 / self.pivots[index])
 
     @property
-    def determinant(self) -> Array:
+    def determinant(self) -> OverRows:
         return reduce(lambda a, b: a * b, self.pivots)
 
     def reduce(self, vector: Vector) -> list[Array]:
@@ -63,7 +65,7 @@ class Factor:
             reduced.append(entry - dot(row, reduced))
         return reduced
 
-    def inner(self, left: Vector, right: Vector) -> Array:
+    def inner(self, left: Vector, right: Vector) -> OverRows:
         """`a @ inv(matrix) @ b`, from the reduced a and b."""
         return dot([a * inverse for a, inverse in zip(left, self.inverse)], right)
 

@@ -11,7 +11,7 @@ from jaxortho._data.row_source import RowSource
 from jaxortho._data.rows import Rows, padded
 from jaxortho._model.likelihood import Surface
 from jaxortho._parameters.shapes import Shapes, unflatten
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats, OverRows, PerRow
 from jaxortho._runtime.engine import Engine
 
 
@@ -21,11 +21,13 @@ class Locating(NamedTuple):
     nearest: bool  # least squares takes the nearest point; the other rules, the expected one
 
 
-def _kernel(static: Locating, draws: Array, frame: Frame, rows: Rows) -> tuple[None, Array]:
+def _kernel(static: Locating, draws: Floats, frame: Frame, rows: Rows) -> tuple[None, OverRows]:
     surface, shapes, nearest = static
 
-    def add(total: Array, flat: Array) -> tuple[Array, None]:
+    def add(total: OverRows, flat: Floats) -> tuple[OverRows, None]:
         values = unflatten(shapes, flat)
+        point: OverRows
+        outlier: PerRow
         if nearest:
             weighed = surface.scattered(surface.noise.with_sigma(values, 1 / frame.metric.max()), rows, frame)[0][1]
             point, outlier = rows.z + surface.foot(values, weighed, frame).shift, jnp.zeros(rows.size)
@@ -33,10 +35,10 @@ def _kernel(static: Locating, draws: Array, frame: Frame, rows: Rows) -> tuple[N
             point, outlier = surface.locate(values, rows, frame)
         return total + jnp.concatenate([point, outlier[None]]), None
 
-    return None, jax.lax.scan(add, jnp.zeros((len(rows.z) + 1, rows.size)), draws)[0] / len(draws)
+    return None, jax.lax.scan(add, jnp.zeros((len(rows.z) + 1, rows.size)), draws)[0] / len(draws)  # type: ignore[arg-type]
 
 
-def locate(structure: Locating, draws: Array, frame: Frame, rows: Rows, engine: Engine) -> tuple[Array, Array]:
+def locate(structure: Locating, draws: Floats, frame: Frame, rows: Rows, engine: Engine) -> tuple[Floats, Floats]:
     """True points in the user's units and outlier probabilities, averaged over (data sets, draws, parameters)."""
     source = RowSource.of(padded(frame.standardise(rows)), engine)
     ((_, _, found),) = source.scan(_kernel, structure, draws, frame, width=4 * structure.surface.width)

@@ -9,26 +9,26 @@ from jaxortho._parameters.choices import Choices
 from jaxortho._parameters.needs import Needs
 from jaxortho._parameters.parameter_map import HELD, LOC, LOWER, PRIOR, SCALE, SKEW, UPPER, ParameterMap, Role, Slot
 from jaxortho._parameters.priors import Exponential, Foreign, HalfNormal, Prior
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats, PerSet, SetMatrices, SetVectors
 from jaxortho._runtime.exceptions import require
 
 
 class Skew(NamedTuple):
     """A parameter is best sampled through `exp(rate * t)`."""
 
-    rate: Array
-    reach: Array  # of the posterior; a bound that is nearer keeps its own transform
+    rate: Floats
+    reach: Floats  # of the posterior; a bound that is nearer keeps its own transform
 
 
 class Parameter(NamedTuple):
     """What a model says of one parameter. Arrays are (data sets, *shape)."""
 
     name: str
-    start: Array
-    scale: Array  # about the change that one row could detect
+    start: Floats
+    scale: Floats  # about the change that one row could detect
     prior: tuple[Any, ...] = (None,)  # the default: a Prior class, then its parameters
     kind: str = "real"  # or "positive", "fraction", "sphere", "fixed", "estimated"
-    fold: Array = None  # for scatter that may be 0: the least that could be told from 0
+    fold: Floats | None = None  # for scatter that may be 0: the least that could be told from 0
     known_as: str | None = None  # the name that the user's options go by
     follows: bool = False
     skew: Skew | None = None
@@ -39,7 +39,9 @@ class Parameter(NamedTuple):
 _NATURAL_RANGE = {"positive": (0.0, np.inf), "fraction": (0.0, 1.0)}
 
 
-def build_parameter_map(parameters: list[Parameter], choices: Choices, needs: Needs) -> tuple[ParameterMap, Array]:
+def build_parameter_map(
+    parameters: list[Parameter], choices: Choices, needs: Needs
+) -> tuple[ParameterMap, SetMatrices]:
     """The space, with its table of numbers (data sets, rows, elements). Position 0 is the start."""
     parameters = [parameter for parameter in parameters if parameter.start[0].size]
     slots, tables = zip(*(_slot(parameter, choices, needs) for parameter in parameters))
@@ -50,7 +52,7 @@ def build_parameter_map(parameters: list[Parameter], choices: Choices, needs: Ne
     return parameter_map, np.concatenate(tables, -1)
 
 
-def _slot(parameter: Parameter, choices: Choices, needs: Needs) -> tuple[Slot, Array]:
+def _slot(parameter: Parameter, choices: Choices, needs: Needs) -> tuple[Slot, SetMatrices]:
     name, shape = parameter.known_as or parameter.name, parameter.start.shape[1:]
     members = len(parameter.start)
     parameter_table = np.zeros((members, PRIOR.stop, math.prod(shape)))
@@ -102,7 +104,7 @@ def _family(prior: Any) -> Any:
     return prior if isinstance(prior, Foreign) else type(prior)
 
 
-def _place(own: Array, parameter: Parameter, index: int, needs: Needs, may_fold: bool) -> str:
+def _place(own: SetVectors, parameter: Parameter, index: int, needs: Needs, may_fold: bool) -> str:
     """Choose the element's transform, and rewrite its start and scale in the raw coordinate."""
     start, scale, (lower, upper) = own[:, LOC].copy(), own[:, SCALE].copy(), own[0, [LOWER, UPPER]]
     if parameter.kind == "sphere":
@@ -131,7 +133,7 @@ def _place(own: Array, parameter: Parameter, index: int, needs: Needs, may_fold:
     return "above" if np.isfinite(lower) else "below"
 
 
-def _skew_beyond_bounds(parameter: Parameter, index: int, lower: float, upper: float, scale: Array) -> Array:
+def _skew_beyond_bounds(parameter: Parameter, index: int, lower: float, upper: float, scale: PerSet) -> PerSet:
     """For each unit of the position: what is left of the rate after the bend of the bounds' own transform."""
     assert parameter.skew is not None
     start, rate, reach = (array.reshape(len(scale), -1)[:, index] for array in (parameter.start, *parameter.skew))

@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxortho._parameters.priors import Foreign
 from jaxortho._parameters.shapes import Values, element_names
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats, Numbers, ParameterTable, PerSet, Position, SetMatrices, SetVectors
 
 # Rows of the table that holds each element's numbers. The raw value is LOC + SCALE * position.
 LOC, SCALE, LOWER, UPPER, SKEW, PRIOR = 0, 1, 2, 3, 4, slice(5, 8)
@@ -59,14 +59,14 @@ class _Run(NamedTuple):
     position: slice
 
 
-def _skewed(position: Array, skew: Array) -> tuple[Array, Array]:
+def _skewed(position: PerSet, skew: PerSet) -> tuple[PerSet, PerSet]:
     """An exponential that runs on straight at both ends, so that every value is reached. Also its log slope."""
     exponent = jnp.clip(skew * position, -2.5, 2.5)
     growth = jnp.expm1(exponent)
     return (growth + (1 + growth) * (skew * position - exponent)) / skew, exponent
 
 
-def _transform(kind: str, raw: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+def _transform(kind: str, raw: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Numbers]:
     """The value, and the log density that makes a prior on it hold for `raw`."""
     if kind == "above":
         return lower + jnp.exp(raw), raw
@@ -143,7 +143,7 @@ class ParameterMap:
     def sampled_entries(self) -> np.ndarray:
         return self.per_position(lambda slot, _: not slot.follows)
 
-    def range_of(self, slot: Slot, parameter_table: Array) -> tuple[Array, Array]:
+    def range_of(self, slot: Slot, parameter_table: ParameterTable) -> tuple[SetVectors, SetVectors]:
         """The least and the greatest value of each of a parameter's elements. One that is held has no bounds."""
         index = self.slots.index(slot)
         start, kinds = sum(earlier.size for earlier in self.slots[:index]), np.array(slot.kinds)
@@ -151,23 +151,24 @@ class ParameterMap:
         lower = np.where(kinds == "fixed", -np.inf, own[..., LOWER, :])
         return lower, np.where((kinds == "fixed") | (kinds == "folded"), np.inf, own[..., UPPER, :])
 
-    def mixing(self, parameter_table: Array) -> Array:
+    def mixing(self, parameter_table: ParameterTable) -> Floats:
         return parameter_table[..., MIXING, :][..., self.free]
 
-    def table_with(self, parameter_table: Array, mixing: Array) -> Array:
+    def table_with(self, parameter_table: ParameterTable, mixing: SetMatrices) -> SetMatrices:
         rows = np.zeros((*mixing.shape[:-1], parameter_table.shape[-1]))
         rows[..., self.free] = mixing
         return np.concatenate([parameter_table[..., : MIXING.start, :], rows], -2)
 
-    def decode(self, position: Array, parameter_table: Array) -> tuple[Values, Array]:
+    def decode(self, position: Position, parameter_table: ParameterTable) -> tuple[Values, Numbers]:
         values: Values = {}
         if self.mixed:
             values[UNMIXED], position = position, self.mixing(parameter_table) @ position
-        log_jacobian: Array = 0.0
+        log_jacobian: Numbers = 0.0
         for slot, runs in zip(self.slots, self._runs):
             pieces = []
             for kind, elements, entries in runs:
-                own, along, log_slope = parameter_table[:, elements], position[entries], 0.0
+                own, along = parameter_table[:, elements], position[entries]
+                log_slope: Numbers = 0.0
                 if slot.skewed and kind not in HELD:
                     along, log_slope = _skewed(along, own[SKEW])
                 raw = own[LOC] if kind in HELD else own[LOC] + own[SCALE] * along
@@ -177,7 +178,7 @@ class ParameterMap:
             values[slot.name] = jnp.concatenate(pieces).reshape(slot.shape)
         return values, log_jacobian if self.sampled else 0.0
 
-    def log_prior(self, values: Values, parameter_table: Array) -> Array:
+    def log_prior(self, values: Values, parameter_table: ParameterTable) -> Numbers:
         total, start = 0.0, 0
         for slot in self.slots:
             value, numbers = values[slot.target], parameter_table[PRIOR, start : start + slot.size]
@@ -189,7 +190,7 @@ class ParameterMap:
                     total += _log_prior(family, value.ravel()[index], numbers[:, index])
         return total
 
-    def box(self, parameter_table: Array) -> tuple[Array, Array]:
+    def box(self, parameter_table: ParameterTable) -> tuple[SetVectors, SetVectors]:
         """Bounds on the position. Only an optimiser has any: it must be able to end on one."""
         own = parameter_table[..., self.free]
         boxed = self.kinds == "real"
@@ -197,7 +198,7 @@ class ParameterMap:
         return np.where(boxed, low, -math.inf), np.where(boxed, high, math.inf)
 
 
-def _log_prior(family: Any, value: Array, numbers: Array) -> Array:
+def _log_prior(family: Any, value: Floats, numbers: Floats) -> Numbers:
     if family is None:
         return 0.0
     if isinstance(family, Foreign):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxortho._data.columns import numbers
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Floats, Numbers
 from jaxortho._runtime.exceptions import DataError, require
 from jaxortho._runtime.snapshot import Snapshot
 
@@ -46,7 +46,7 @@ class Prior:
         low, high = map(jnp.asarray, self.support)
         return jnp.where((value >= low) & (value <= high), self.inside(value, *parameters), -jnp.inf)
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Floats:
         parameters = [jnp.asarray(parameter, float) for parameter in self.parameters]
         shape = (*sample_shape, *jnp.broadcast_shapes(*(parameter.shape for parameter in parameters)))
         return self._draw(key, shape, *parameters)
@@ -67,10 +67,10 @@ class Normal(Prior):
     scale: Any = 1.0
 
     @staticmethod
-    def inside(value: Array, loc: Array, scale: Array, _: Array) -> Array:
+    def inside(value: Floats, loc: Numbers, scale: Floats, _: Floats | None) -> Floats:
         return -0.5 * jnp.square((value - loc) / scale) - jnp.log(scale) - _LOG_ROOT_TWO_PI
 
-    def _draw(self, key: Array, shape: tuple[int, ...], *parameters: Array) -> Array:
+    def _draw(self, key: Array, shape: tuple[int, ...], *parameters: Array) -> Floats:
         return parameters[0] + parameters[1] * jax.random.normal(key, shape)
 
 
@@ -80,10 +80,10 @@ class HalfNormal(Prior):
     lower: ClassVar[float] = 0.0
 
     @staticmethod
-    def inside(value: Array, scale: Array, _: Array, __: Array) -> Array:
+    def inside(value: Floats, scale: Floats, _: Floats, __: Floats) -> Floats:
         return Normal.inside(value, 0.0, scale, None) + math.log(2)
 
-    def _draw(self, key: Array, shape: tuple[int, ...], *parameters: Array) -> Array:
+    def _draw(self, key: Array, shape: tuple[int, ...], *parameters: Array) -> Floats:
         return parameters[0] * jnp.abs(jax.random.normal(key, shape))
 
 
@@ -94,7 +94,7 @@ class StudentT(Prior):
     scale: Any = 1.0
 
     @staticmethod
-    def inside(value: Array, df: Array, loc: Array, scale: Array) -> Array:
+    def inside(value: Floats, df: Floats, loc: Floats, scale: Floats) -> Floats:
         return -0.5 * (df + 1) * jnp.log1p(jnp.square((value - loc) / scale) / df) - jnp.log(scale)
 
     def log_prob(self, value: Array) -> Array:
@@ -103,7 +103,7 @@ class StudentT(Prior):
         constant = jax.lax.lgamma(half + 0.5) - jax.lax.lgamma(half) - 0.5 * jnp.log(2 * math.pi * half)
         return super().log_prob(value) + constant
 
-    def _draw(self, key: Array, shape: tuple[int, ...], *parameters: Array) -> Array:
+    def _draw(self, key: Array, shape: tuple[int, ...], *parameters: Array) -> Floats:
         return parameters[1] + parameters[2] * jax.random.t(key, parameters[0], shape)
 
 
@@ -116,10 +116,10 @@ class LogNormal(Prior):
     lower: ClassVar[float] = 0.0
 
     @staticmethod
-    def inside(value: Array, loc: Array, scale: Array, _: Array) -> Array:
+    def inside(value: Floats, loc: Floats, scale: Floats, _: Floats) -> Floats:
         return Normal.inside(jnp.log(value), loc, scale, None) - jnp.log(value)
 
-    def _draw(self, key: Array, shape: tuple[int, ...], *parameters: Array) -> Array:
+    def _draw(self, key: Array, shape: tuple[int, ...], *parameters: Array) -> Floats:
         return jnp.exp(parameters[0] + parameters[1] * jax.random.normal(key, shape))
 
 
@@ -129,7 +129,7 @@ class Exponential(Prior):
     lower: ClassVar[float] = 0.0
 
     @staticmethod
-    def inside(value: Array, rate: Array, _: Array, __: Array) -> Array:
+    def inside(value: Floats, rate: Floats, _: Floats, __: Floats) -> Floats:
         return jnp.log(rate) - rate * value
 
     def _draw(self, key: Array, shape: tuple[int, ...], *parameters: Array) -> Array:
@@ -150,7 +150,7 @@ class Uniform(Prior):
         return self.low, self.high
 
     @staticmethod
-    def inside(value: Array, low: Array, high: Array, _: Array) -> Array:
+    def inside(value: Floats, low: Floats, high: Floats, _: Floats) -> Floats:
         return jnp.zeros_like(value) - jnp.log(high - low)
 
     def _draw(self, key: Array, shape: tuple[int, ...], *parameters: Array) -> Array:
@@ -162,7 +162,7 @@ class Flat(Prior):
     """Improper: the same density everywhere."""
 
     @staticmethod
-    def inside(value: Array, _: Array, __: Array, ___: Array) -> Array:
+    def inside(value: Floats, _: Floats, __: Floats, ___: Floats) -> Floats:
         return jnp.zeros_like(value, float)
 
 
@@ -182,7 +182,7 @@ class Foreign:
         support = getattr(support, "base_constraint", support)
         return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
 
-    def log_prob(self, value: Array) -> Array:
+    def log_prob(self, value: Floats) -> Floats:
         if self.snapshot and value.dtype == np.float64 and self.snapshot.blanks[0].shape in ((), value.shape):
             return self.snapshot(value) if self.snapshot.blanks[0].shape else jax.vmap(self.snapshot)(value.ravel())
         return self.prior.log_prob(value)  # in the caller's own precision

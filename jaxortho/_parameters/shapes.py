@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Floats
 
 Values = dict[str, Array]
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
@@ -18,7 +18,7 @@ def places(shapes: Shapes) -> dict[str, slice]:
     return {name: slice(start, stop) for (name, _), start, stop in zip(shapes, ends, ends[1:])}
 
 
-def unflatten(shapes: Shapes, flat: Array) -> Values:
+def unflatten(shapes: Shapes, flat: Floats) -> Values:
     where = places(shapes)
     return {name: flat[..., where[name]].reshape((*flat.shape[:-1], *shape)) for name, shape in shapes}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxortho._parameters.parameter_map import LOWER, PRIOR, UPPER, ParameterMap
 from jaxortho._parameters.priors import Foreign, Prior
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import ParameterTable
 from jaxortho._runtime.exceptions import DataError
 
 
@@ -22,7 +22,7 @@ class StatedPrior(NamedTuple):
     upper: float
 
 
-def stated_priors(parameter_map: ParameterMap, parameter_table: Array) -> tuple[StatedPrior, ...]:
+def stated_priors(parameter_map: ParameterMap, parameter_table: ParameterTable) -> tuple[StatedPrior, ...]:
     """The priors of one data set's fit, read back from what was compiled."""
     stated, start = [], 0
     for slot in parameter_map.slots:

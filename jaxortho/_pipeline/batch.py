@@ -18,7 +18,8 @@ from jaxortho._planning.tracing import accepts, trace
 from jaxortho._results.figures import Catalogue, Figures
 from jaxortho._results.summary import Frozen
 from jaxortho._rules.rule import Rule
-from jaxortho._runtime.arrays import Array, joined, put, take
+from jaxortho._runtime.array_types import Array, Indices
+from jaxortho._runtime.arrays import joined, put, take
 from jaxortho._runtime.engine import CORES, Engine
 from jaxortho._runtime.exceptions import DataError, require
 from jaxortho._runtime.hosts import from_all_hosts
@@ -51,7 +52,7 @@ def _parameter_shapes(model: Any, members: Members) -> dict[str, Any] | None:
 
 
 class _Part(NamedTuple):
-    indices: Array
+    indices: Indices
     catalogue: Catalogue
     figures: Figures
     diagnostics: dict[str, Array]
@@ -104,7 +105,7 @@ class Batch:
     def fit_chunk(self, task: tuple[Array, int]) -> tuple[Array, Status, list[_Part]]:
         indices, size = task
         faults, parts = Status.all_ok(len(indices)), []
-        data = self.members.several(indices) if size else self.members.one(indices[0])
+        data = self.members.several(indices) if size else self.members.one(int(indices[0]))
         request = Request(data, self.model, self.rule.needs, take(self.starts, indices), self.function or None)
         job = Job(request, self.rule, replace(self.engine, batch=size), self.seed, indices, faults if size else None)
         try:

@@ -20,7 +20,8 @@ from jaxortho._results.figures import Method
 from jaxortho._results.fit import Fit
 from jaxortho._results.report import aligned, batch_calibration, heading
 from jaxortho._results.summary import Frozen, Summary, read_only
-from jaxortho._runtime.arrays import Array, take
+from jaxortho._runtime.array_types import Array
+from jaxortho._runtime.arrays import take
 from jaxortho._runtime.engine import Engine, numerics
 from jaxortho._runtime.exceptions import DataError, FitWarning
 from jaxortho._thresholds import SAME_DRAWS, SAME_OPTIMUM
@@ -71,7 +72,11 @@ class Fits(Summary):
         starts = starts_of(self.model, len(self), dict(self.catalogue.shapes))
         try:
             request = Request(
-                self.members.one(index), self.model, self.rule.needs, take(starts, [index]), self.function
+                self.members.one(index),
+                self.model,
+                self.rule.needs,
+                take(starts, slice(index, index + 1)),
+                self.function,
             )
             with numerics():
                 again = fit_one(Job(request, self.rule, Engine.on(self.device), self.seed, np.array([index])))

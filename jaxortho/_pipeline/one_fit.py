@@ -12,12 +12,13 @@ from jaxortho._pipeline.solving import solve
 from jaxortho._pipeline.summarising import catalogue_of, summarise
 from jaxortho._results.fit import Fit, Fitted
 from jaxortho._results.summary import Frozen
-from jaxortho._runtime.arrays import Array, to_host
+from jaxortho._runtime.array_types import Floats
+from jaxortho._runtime.arrays import to_host
 
 _BINS, _EXAMPLES = 8, 16
 
 
-def _error_bars(overview: Overview) -> tuple[Array, Array]:
+def _error_bars(overview: Overview) -> tuple[Floats, Floats]:
     """Examples of the error bars along the first predictor, which new rows are taken to resemble."""
     if overview.equal_errors[0]:
         return covariance_matrices(overview.high), np.empty(0)
@@ -52,7 +53,7 @@ def fit_one(job: Job) -> Fit:
         edges,
         np.stack([overview.low.z[0, :, 0], overview.high.z[0, :, 0]]),
         None if outcome.uncalibrated is None else np.asarray(outcome.uncalibrated[0]),
-        tuple((overview.tally[0] * [1, 1, request.data.missing == "drop"]).tolist()),
+        tuple(np.multiply(overview.tally[0], [1, 1, request.data.missing == "drop"]).tolist()),
         None if outcome.unsampled is None else outcome.unsampled[0],
     )
     figures, diagnostics, stats = jax.tree.map(lambda array: array[0], (figures, diagnostics, to_host(outcome.stats)))

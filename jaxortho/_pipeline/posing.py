@@ -16,7 +16,8 @@ from jaxortho._inference.squares import solve_squares
 from jaxortho._model.true_points import Locating, locate
 from jaxortho._planning.request import Request
 from jaxortho._rules.rule import Rule
-from jaxortho._runtime.arrays import Array, take
+from jaxortho._runtime.array_types import Array, Floats, PerSet
+from jaxortho._runtime.arrays import take
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.exceptions import DataError
 from jaxortho._runtime.progress import stage
@@ -29,7 +30,7 @@ class Job(NamedTuple):
     rule: Rule
     engine: Engine
     seed: int
-    numbers: Array  # each data set's place in its batch, which sets its random numbers
+    numbers: PerSet  # each data set's place in its batch, which sets its random numbers
     faults: Status | None = None  # in a batch: where to record bad data, which would otherwise raise
     distributed: bool = False
 
@@ -62,13 +63,13 @@ def _pose(job: Job, locator: Locator | None) -> list[Posed]:
     source = RowSource.reading(request.data, job.engine, job.faults, locator, job.distributed)
     found = overview_of(source, request.model.moments_may_suffice(request))
     faults = Status.all_ok(1) if job.faults is None else job.faults
-    size = np.maximum(abs(found.low.z), abs(found.high.z))[..., 0]
+    size = np.maximum(np.abs(found.low.z), np.abs(found.high.z))[..., 0]
     tiny, names = (size > 0) & (size < 1 / MAX_MAGNITUDE), request.data.layout.names
     cause = f"has no value above {1 / MAX_MAGNITUDE:g}. Give it in a smaller unit."
     faults.flag(Code.BAD_DATA, tiny.any(1), lambda member: f"Column {names[tiny[member].argmax()]!r} {cause}")
     request.model.check(request, found, faults)
     if found.low.limit is not None and not request.model.priors:
-        one_sided = found.has_limits & (found.low.limit == found.high.limit)[:, 0]
+        one_sided = found.has_limits & np.equal(found.low.limit, np.asarray(found.high.limit))[:, 0]
         faults.flag(
             Code.BAD_DATA,
             one_sided,
@@ -97,7 +98,7 @@ def _optimum(problem: Problem, distances: bool) -> Optimum:
     return solve_squares(problem) if distances else find_mode(problem, MODE_FOR_ERROR_FUNCTIONS)
 
 
-def _true_points(posed: list[Posed], values: list[Array], nearest: bool, rows: Rows) -> Array:
+def _true_points(posed: list[Posed], values: list[Array], nearest: bool, rows: Rows) -> Floats:
     true = np.array(rows.z)
     for (members, problem, *_), own in zip(posed, values):
         structure = Locating(problem.posterior.surface, problem.posterior.shapes, nearest)

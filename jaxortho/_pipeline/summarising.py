@@ -7,7 +7,8 @@ from jaxortho._inference.outcome import Outcome
 from jaxortho._inference.problem import Problem
 from jaxortho._parameters.shapes import places
 from jaxortho._results.figures import LEVELS, ONE_SIGMA, SHARES, Calibrated, Catalogue, Figures
-from jaxortho._runtime.arrays import Array, diagonal, namespace, to_host
+from jaxortho._runtime.array_types import Array, Mask, SetMatrices, SetVectors
+from jaxortho._runtime.arrays import diagonal, namespace, to_host
 from jaxortho._runtime.status import Code
 from jaxortho._thresholds import DRAWS_AT_A_BOUND, OPTIMUM_AT_A_BOUND
 
@@ -18,7 +19,7 @@ def catalogue_of(problem: Problem) -> Catalogue:
     return Catalogue(shapes, tuple(posterior.estimated.tolist()))
 
 
-def _quantiles_and_cov(draws: Array, estimated: Array) -> tuple[Array, Array]:
+def _quantiles_and_cov(draws: SetMatrices, estimated: Array) -> tuple[SetMatrices, SetMatrices]:
     """For draws of shape (data sets, parameters, draws)."""
     xp, size = namespace(draws), draws.shape[-1]
     ordered, place = xp.sort(draws, -1), SHARES * (size - 1)
@@ -61,7 +62,7 @@ def summarise(problem: Problem, outcome: Outcome, keep_draws: bool) -> tuple[Fig
     return figures, outcome.diagnostics | {"at_bound": at_bound[:, estimated]}
 
 
-def _bounds(problem: Problem, size: int) -> Array:
+def _bounds(problem: Problem, size: int) -> SetMatrices:
     """(data sets, 2, reported elements): the least and the greatest value that each may take."""
     parameter_map, where = problem.posterior.parameter_map, places(problem.posterior.shapes)
     bounds = np.tile([[-np.inf], [np.inf]], (problem.members, 1, size))
@@ -71,7 +72,7 @@ def _bounds(problem: Problem, size: int) -> Array:
     return bounds
 
 
-def _at_bound(problem: Problem, bounds: Array, low: Array, high: Array, margin: Array) -> Array:
+def _at_bound(problem: Problem, bounds: SetMatrices, low: SetVectors, high: SetVectors, margin: SetVectors) -> Mask:
     """Which reported elements press against a bound. Sigma at 0 is an answer, not a bound."""
     lower, upper = bounds[:, 0].copy(), bounds[:, 1]
     sigma = lower[:, problem.posterior.scatter_place]

@@ -46,7 +46,8 @@ from jaxortho._planning.request import (
     weigh_for_least_squares,
 )
 from jaxortho._planning.scatter_start import least_squares_sigma
-from jaxortho._runtime.arrays import Array, groups, take
+from jaxortho._runtime.array_types import Array
+from jaxortho._runtime.arrays import groups, take
 from jaxortho._runtime.exceptions import require
 from jaxortho._runtime.status import Code, Status
 from jaxortho._thresholds import (

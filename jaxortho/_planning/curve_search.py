@@ -16,7 +16,8 @@ from jaxortho._inference.problem import Problem
 from jaxortho._inference.squares import approach, levenberg_marquardt
 from jaxortho._parameters.parameter_map import LOC, SCALE
 from jaxortho._planning.mixing import disentangled, is_flat
-from jaxortho._runtime.arrays import Array, put, take
+from jaxortho._runtime.array_types import UNUSED, Floats, Indices, PerSet, SetMask, SetPositions, SetVectors
+from jaxortho._runtime.arrays import put, take
 from jaxortho._thresholds import (
     NEAR_THE_START,
     RESTARTS,
@@ -27,7 +28,7 @@ from jaxortho._thresholds import (
 )
 
 
-def searched(problem: Problem, tolerance: Array, quick: bool = False) -> Problem:
+def searched(problem: Problem, tolerance: PerSet, quick: bool = False) -> Problem:
     """With its `optimum`, perhaps in other coordinates. `quick` spends a compilation on a faster first search."""
     problem, start = _measured_from_zero(problem)
     first = approach(problem, start) if quick else start
@@ -44,7 +45,7 @@ def searched(problem: Problem, tolerance: Array, quick: bool = False) -> Problem
     return disentangled(replace(problem, optimum=best.optimum), tolerance)
 
 
-def _measured_from_zero(problem: Problem) -> tuple[Problem, Array]:
+def _measured_from_zero(problem: Problem) -> tuple[Problem, SetVectors]:
     """Also the start. A parameter then keeps its digits however far below the start it falls."""
     parameter_table, free = problem.constants.parameter_table.copy(), problem.posterior.parameter_map.free
     start = parameter_table[:, LOC, free] / parameter_table[:, SCALE, free]
@@ -52,30 +53,30 @@ def _measured_from_zero(problem: Problem) -> tuple[Problem, Array]:
     return replace(problem, constants=problem.constants._replace(parameter_table=parameter_table)), start
 
 
-def _failed(optimum: Optimum) -> Array:
-    return ~optimum.converged | is_flat(optimum.local.squares)
+def _failed(optimum: Optimum) -> SetMask:
+    return ~optimum.converged | is_flat(optimum.local.guide)
 
 
-def _in_doubt(problem: Problem, optimum: Optimum, start: Array) -> Array:
+def _in_doubt(problem: Problem, optimum: Optimum, start: SetPositions) -> SetMask:
     surface, chi2 = problem.posterior.surface, 2 * optimum.local.value
     freedom = problem.constants.count * max(surface.q, 1) - start.shape[1]
     tail = np.minimum(scipy.special.chdtrc(freedom, chi2), scipy.special.chdtr(freedom, chi2))
     tail *= surface.noise.scatter in ("errors", None)
-    plausible = (abs(optimum.position - start).max(1) < NEAR_THE_START) | (tail > ROUGHLY_SUITS)
+    plausible = (np.abs(optimum.position - start).max(1) < NEAR_THE_START) | (tail > ROUGHLY_SUITS)
     return _failed(optimum) | ~((tail > SUITS_THE_BARS) | plausible & _explains(problem, optimum, UNEXPLAINED))
 
 
-def _explains(problem: Problem, optimum: Optimum, left: float) -> Array:
+def _explains(problem: Problem, optimum: Optimum, left: float) -> SetMask:
     return 2 * optimum.local.value < left * squares_about_a_constant(problem.sample)
 
 
 class _Best:
     """Each data set's best optimum so far."""
 
-    def __init__(self, problem: Problem, tolerance: Array, optimum: Optimum) -> None:
+    def __init__(self, problem: Problem, tolerance: PerSet, optimum: Optimum) -> None:
         self.problem, self.tolerance, self.optimum = problem, tolerance, optimum
 
-    def try_from(self, members: Array, start: Array, bold: bool = False) -> None:
+    def try_from(self, members: Indices, start: Floats, bold: bool = False) -> None:
         if not len(members):
             return
         own = self.problem.take(members)
@@ -85,7 +86,7 @@ class _Best:
         if len(better):
             self.optimum = put(self.optimum, members[better], take(found, better), self.problem.members)
 
-    def try_other_steps(self, members: Array, start: Array) -> None:
+    def try_other_steps(self, members: Indices, start: SetPositions) -> None:
         surface, start = self.problem.posterior.surface, start[members]
         self.try_from(members, start, bold=True)
         if len(members) and surface.noisy and surface.q:
@@ -97,7 +98,7 @@ class _Best:
             self.try_from(members, closer.optimum.position)
 
 
-def _score(problem: Problem, optimum: Optimum) -> Array:
+def _score(problem: Problem, optimum: Optimum) -> PerSet:
     """A search that failed must be clearly lower to be preferred."""
     handicap = 1 + 4 / problem.constants.count * _failed(optimum)
     return np.where(optimum.local.finite, optimum.local.value * handicap, np.inf)
@@ -105,4 +106,4 @@ def _score(problem: Problem, optimum: Optimum) -> Array:
 
 def with_exact_x(rows: Rows, predictors: int) -> Rows:
     shrink = np.where(np.arange(rows.z.shape[1]) < predictors, 1e8, 1.0)[None]
-    return Frame(0 * shrink, shrink, None).standardise(rows)._replace(z=rows.z)
+    return Frame(0 * shrink, shrink, UNUSED).standardise(rows)._replace(z=rows.z)

@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 import jax.numpy as jnp
 import numpy as np
 
+from jaxortho._data.dataset import Pair
 from jaxortho._data.rows import Rows, full
 from jaxortho._inference.newton import Optimum
 from jaxortho._inference.problem import Problem
@@ -17,22 +18,23 @@ from jaxortho._parameters.building import Parameter
 from jaxortho._planning.curve_search import searched, with_exact_x
 from jaxortho._planning.request import weigh_for_least_squares
 from jaxortho._planning.scatter_start import scatter_parameters
-from jaxortho._runtime.arrays import Array, inverse_root, weighted_quantile
+from jaxortho._runtime.array_types import Array, Numbers, OverRows, PerSet, Position, SetMask, SetMatrices, SetRows
+from jaxortho._runtime.arrays import inverse_root, weighted_quantile
 from jaxortho._thresholds import FAR_ROW, MAY_WIGGLE
 
 
 class FirstFit(NamedTuple):
     problem: Problem  # on the rows as the last round weighed them
     optimum: Optimum
-    root: Array  # of its covariance
+    root: SetMatrices  # of its covariance
     scatter: list[Parameter]
-    added: Array  # the scatter's variance in each column
-    perfect: Array
-    deviance: Array  # minus twice a rough log-likelihood
-    from_x: Array  # the variance that x's errors give to y, on average
+    added: SetMatrices  # the scatter's variance in each column
+    perfect: SetMask
+    deviance: PerSet  # minus twice a rough log-likelihood
+    from_x: PerSet  # the variance that x's errors give to y, on average
 
 
-def first_fit(problem: Problem, surface: FunctionSurface, telling: Array) -> FirstFit:
+def first_fit(problem: Problem, surface: FunctionSurface, telling: SetRows) -> FirstFit:
     """`problem` is one of least squares, `surface` the whole model's, and `telling` the rows' weights for planning."""
     found = _in_rounds(problem, surface, telling, np.zeros(problem.members, bool))
     if not (surface.noise.scatter == "vertical" and surface.noisy and (found.from_x > MAY_WIGGLE).any()):
@@ -45,7 +47,7 @@ def first_fit(problem: Problem, surface: FunctionSurface, telling: Array) -> Fir
     return calm if wiggles.all() else _in_rounds(problem, surface, telling, wiggles)
 
 
-def _misfit(posterior: Posterior, position: Array, constants: Constants, rows: Rows, weighed: Rows) -> Array:
+def _misfit(posterior: Posterior, position: Position, constants: Constants, rows: Rows, weighed: Rows) -> OverRows:
     """Each response's squared distance, its variance from the errors, and what a unit sigma would add."""
     surface, frame, values = (
         cast(FunctionSurface, posterior.surface),
@@ -62,7 +64,7 @@ def _misfit(posterior: Posterior, position: Array, constants: Constants, rows: R
     return jnp.stack(found, 1)
 
 
-def _in_rounds(problem: Problem, surface: FunctionSurface, telling: Array, x_still: Array) -> FirstFit:
+def _in_rounds(problem: Problem, surface: FunctionSurface, telling: SetRows, x_still: SetMask) -> FirstFit:
     """Outliers are left out as they show. The data sets in the mask `x_still` have x's errors put down to y."""
     frame, count, rows = problem.constants.frame, problem.constants.count, problem.sample
     engine, tolerance = problem.source.engine.for_work(len(count) * rows.size), np.full(len(count), 1e-3)
@@ -98,12 +100,12 @@ def _in_rounds(problem: Problem, surface: FunctionSurface, telling: Array, x_sti
         weighed = _held_still(rows._replace(var=var, weight=rows.weight * (weight > 0)), surface.p, x_still, from_x)
 
     typical = 2 * optimum.local.value / count / squares.shape[1]
-    root = inverse_root(optimum.local.squares) * (
+    root = inverse_root(optimum.local.guide) * (
         np.sqrt(typical)[:, None, None] if surface.noise.scatter == "errors" else 1.0
     )
     variance = known + gain * np.square(sigma)[..., None]
     deviance = np.vecdot((squares / variance + np.log(variance)).sum(1), telling * (weight > 0))
-    rounding = 1e-14 * (1 + abs(frame.centre / frame.spread).max(1))
+    rounding = 1e-14 * (1 + np.abs(frame.centre / frame.spread).max(1))
     if not surface.q:  # g has any unit, so its values become distances
         squares = squares / known if known.all() else squares / gain * np.square(frame.metric.max(1))[:, None, None]
     perfect = (squares.max((1, 2)) < rounding**2) & (surface.noise.scatter == "errors" or not known.any())
@@ -113,12 +115,14 @@ def _in_rounds(problem: Problem, surface: FunctionSurface, telling: Array, x_sti
     )
 
 
-def _held_still(rows: Rows, predictors: int, members: Array, from_x: Array) -> Rows:
+def _held_still(rows: Rows, predictors: int, members: SetMask, from_x: Numbers) -> Rows:
     """For the `members` in that mask, x is exact, and y's variances grow by `from_x`."""
     if not members.any():
         return rows
     rows = full(rows)
     still = with_exact_x(rows, predictors)
     still.var[:, predictors:] += from_x
-    cross = {pair: np.where(members[:, None], still.cross[pair], entry) for pair, entry in rows.cross.items()}
+    cross: dict[Pair, Array] = {
+        pair: np.where(members[:, None], still.cross[pair], entry) for pair, entry in rows.cross.items()
+    }
     return rows._replace(var=np.where(members[:, None, None], still.var, rows.var), cross=cross)

@@ -1,5 +1,7 @@
 """From a first fit of a user's function to its parameters' starts, scales and default priors."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxortho._data.frame import Frame
@@ -25,7 +27,8 @@ from jaxortho._planning.mixing import is_mixed
 from jaxortho._planning.request import Request
 from jaxortho._planning.ridge import skews
 from jaxortho._planning.tracing import trace
-from jaxortho._runtime.arrays import Array, matvec
+from jaxortho._runtime.array_types import Array, SetMatrices
+from jaxortho._runtime.arrays import matvec
 from jaxortho._runtime.status import Code, Status
 from jaxortho._thresholds import PRIOR_REACH
 
@@ -48,7 +51,7 @@ def function_of(request: Request) -> UserFunction:
 def as_given(starts: dict[str, Array]) -> list[Parameter]:
     # A hair off the start: at a whole exponent, x**b is defined for negative x but has no derivative in b.
     return [
-        Parameter(name, start * (1 + 1e-12), np.where(start == 0, 1.0, abs(start))) for name, start in starts.items()
+        Parameter(name, start * (1 + 1e-12), np.where(start == 0, 1.0, np.abs(start))) for name, start in starts.items()
     ]
 
 
@@ -78,7 +81,7 @@ def problem_with(
 
 
 def from_first_fit(
-    first: Problem, optimum: Optimum, root: Array, names: tuple[str, ...], needs: Needs
+    first: Problem, optimum: Optimum, root: SetMatrices, names: tuple[str, ...], needs: Needs
 ) -> tuple[list[Parameter], Status]:
     """Starts at the optimum, under priors that hold a hundredth of one row's information."""
     status, posterior = Status.all_ok(first.members), first.posterior
@@ -87,8 +90,10 @@ def from_first_fit(
     values, jacobian = describe(first, optimum.position)
     spread = np.sqrt(np.square(jacobian @ root).sum(-1))
     usable = status.ok[:, None] & (spread > 0)
-    one_row = np.maximum(spread * np.sqrt(first.constants.count[:, None]), 1e-14 * abs(values))
-    size = np.maximum(abs(values), abs(jacobian).max(-1))  # at least that of the user's start, or 1 for a start of 0
+    one_row = np.maximum(spread * np.sqrt(first.constants.count[:, None]), 1e-14 * np.abs(values))
+    size = np.maximum(
+        np.abs(values), np.abs(jacobian).max(-1)
+    )  # at least that of the user's start, or 1 for a start of 0
     one_row = np.where(usable, one_row, np.where(size > 0, size, 1.0))
     start, scale = (unflatten(posterior.shapes, flat) for flat in (values, one_row))
     parameters = [
@@ -111,7 +116,7 @@ def status_despite_priors(first: Problem, optimum: Optimum, choices: Choices, st
     if not informed.any() or status.ok.all():
         return status
 
-    def held(matrix: Array) -> Array:
+    def held(matrix: SetMatrices | None) -> Any:
         return None if matrix is None else np.where(informed | informed[:, None], np.eye(len(informed)), matrix)
 
     local = optimum.local._replace(hessian=held(optimum.local.hessian), squares=held(optimum.local.squares))

@@ -47,7 +47,8 @@ from jaxortho._planning.request import (
     weigh_for_least_squares,
 )
 from jaxortho._planning.scatter_start import least_squares_sigma, scatter_parameters
-from jaxortho._runtime.arrays import Array, diagonal, groups, take
+from jaxortho._runtime.array_types import Array, Floats, Mask, Numbers, PerSet, SetMask, SetRows, SetVectors
+from jaxortho._runtime.arrays import diagonal, groups, take
 from jaxortho._runtime.exceptions import require
 from jaxortho._runtime.status import Code, Status
 from jaxortho._thresholds import (
@@ -100,7 +101,7 @@ def plan_line(request: Request, overview: Overview, source: RowSource) -> Iterat
             )
             components[shape_matters & skewed] = LINE_COMPONENTS
     components[~noisy.any(1)] = 0
-    alike, bare = equal & ~limits, ~overview.high.var.any((1, 2))
+    alike, bare = equal & ~limits, np.logical_not(overview.high.var.any((1, 2)))
     for members in groups(noisy, components, alike & (components <= 1), bare):
         first, choices = members[0], Choices(model, data.layout.names[:-1])
         columns, population = tuple(np.flatnonzero(noisy[first]).tolist()), population_with(int(components[first]))
@@ -131,7 +132,7 @@ class _Planner:
 
     def problem(self, source: RowSource, reduced: bool) -> Problem:
         surface, frame, needs = self.surface, self.frame, self.request.needs
-        stand_in: Array = 0.0
+        stand_in: Numbers = 0.0
         if needs.distances:
             stand_in, self.extra["unit"] = weigh_for_least_squares(surface.noise.scatter, frame)
         root = self.overview.moments.factor / frame.spread[:, None]
@@ -152,7 +153,7 @@ class _Planner:
                 weight = inlier_weights(self.sample._replace(weight=weight), metric[..., None] * np.eye(surface.p + 1))
                 clean = cloud_of(self.sample, weight)
         plane = self.start(clean) if reduced else self.global_start(self.start(clean))
-        rounding = 4 * np.finfo(float).eps * (abs(plane[:, :-1]) * (abs(frame.centre) / frame.spread + 4)).sum(1)
+        rounding = 4 * np.finfo(float).eps * (np.abs(plane[:, :-1]) * (np.abs(frame.centre) / frame.spread + 4)).sum(1)
         perfect = self.misfit(plane, cloud) <= rounding
         # Points on a line are no exact fit if the user's options rule that line out, or a scatter of 0.
         least_misfit = self.least_misfit(plane) * perfect if perfect.any() else 0.0
@@ -169,12 +170,12 @@ class _Planner:
         )
 
     @staticmethod
-    def misfit(plane: Array, cloud: Cloud) -> Array:
+    def misfit(plane: SetVectors, cloud: Cloud) -> PerSet:
         """The root mean square of the vertical distances."""
         about_mean = np.square(cloud.root @ plane[:, :-1, None]).sum((1, 2))
         return np.sqrt(about_mean + np.square((plane[:, :-1] * cloud.mean).sum(1) + plane[:, -1]))
 
-    def start(self, cloud: Cloud) -> Array:
+    def start(self, cloud: Cloud) -> SetVectors:
         surface, unlimited = self.surface, np.full(len(self.count), 1e300)
         if self.request.needs.distances or surface.noise.scatter in ("errors", None):
             noise, limit = cloud.noise, unlimited
@@ -192,7 +193,7 @@ class _Planner:
                 noise = cloud.noise + left[:, None, None] * noise
         return best_plane(cloud, noise, limit, self.frame, self.beta, self.intercept)
 
-    def global_start(self, plane: Array) -> Array:
+    def global_start(self, plane: SetVectors) -> SetVectors:
         """With uneven errors and no scatter, the moments may lead to a minimum that is not the least."""
         surface, frame = self.surface, self.frame
         several = surface.noise.scatter in ("errors", None) and surface.noisy and surface.p <= MOST_PREDICTORS_TO_SCAN
@@ -201,7 +202,7 @@ class _Planner:
         origin = (np.append(np.zeros(surface.p), self.intercept) - frame.centre) / frame.spread
         return best_of_all_planes(plane, self.sample, None if np.isnan(self.intercept) else origin)
 
-    def least_misfit(self, plane: Array) -> Array:
+    def least_misfit(self, plane: Floats) -> Floats:
         """About the least vertical scatter, in standardised units, that priors and fixed values allow."""
         frame, choices = self.frame, self.choices
         beta = -plane[:, :-2] * frame.spread[:, -1:] / frame.spread[:, :-1]
@@ -217,7 +218,7 @@ class _Planner:
         return np.where(beyond > 1e-9, beyond, 0.0) + sigma * np.linalg.norm(plane[:, :-1] * frame.metric, axis=1)
 
     def parameters(
-        self, plane: Array, cloud: Cloud, clean: Cloud, weight: Array, least_misfit: Array
+        self, plane: SetVectors, cloud: Cloud, clean: Cloud, weight: SetRows, least_misfit: Numbers
     ) -> list[Parameter]:
         surface, frame, needs, rows = self.surface, self.frame, self.request.needs, self.sample
         normal = plane[:, :-1]
@@ -254,16 +255,16 @@ class _Planner:
             *population_parameters(surface, frame, cloud.mean, cloud.cov, noise, self.telling),
         ]
 
-    def own_spread(self, cloud: Cloud) -> Array:
+    def own_spread(self, cloud: Cloud) -> SetVectors:
         """Each predictor's standard deviation given the others."""
         if self.surface.p == 1:
             return np.ones((len(self.count), 1))
         root = cloud.root[:, :-1, :-1]
-        root = root + np.where(abs(diagonal(root)) < 1e-12, 1e-11, 0)[..., None] * np.eye(self.surface.p)
+        root = root + np.where(np.abs(diagonal(root)) < 1e-12, 1e-11, 0)[..., None] * np.eye(self.surface.p)
         own = 1 / np.sqrt(np.square(np.linalg.inv(root)).sum(-1))
         return own / np.maximum(np.sqrt(np.square(root).sum(-2)), 1e-12)
 
-    def slopes_and_height(self, plane: Array, cloud: Cloud, misfit: Array) -> list[Parameter]:
+    def slopes_and_height(self, plane: SetVectors, cloud: Cloud, misfit: PerSet) -> list[Parameter]:
         frame, surface = self.frame, self.surface
         per_unit, y_spread = frame.spread[:, -1:] / frame.spread[:, :-1], frame.spread[:, -1]
         beta, height = -plane[:, :-2] * per_unit, -plane[:, -1] * y_spread
@@ -284,7 +285,7 @@ class _Planner:
         bounded = prior is not None and np.isfinite(prior.support).any()
         if bounded or not np.isnan(self.intercept) or self.request.needs.own_values:
             start = height + frame.centre[:, -1] - (beta * frame.centre[:, :-1]).sum(1)
-            far = PRIOR_REACH * reach * y_spread * (1 + abs(frame.centre / frame.spread)[:, :-1].sum(1))
+            far = PRIOR_REACH * reach * y_spread * (1 + np.abs(frame.centre / frame.spread)[:, :-1].sum(1))
             return [slopes, Parameter("intercept", start, misfit * y_spread, (Normal, frame.centre[:, -1], far))]
         height_prior = (Normal, 0.0, PRIOR_REACH * reach * y_spread)
         return [
@@ -292,7 +293,7 @@ class _Planner:
             Parameter("height", height, misfit * y_spread, height_prior, known_as="intercept", shown_as="intercept"),
         ]
 
-    def chart(self, plane: Array, cloud: Cloud, misfit: Array) -> list[Parameter]:
+    def chart(self, plane: SetVectors, cloud: Cloud, misfit: PerSet) -> list[Parameter]:
         """The surface as a unit normal and a distance, so that no direction is special."""
         metric, exact, columns = self.frame.metric, list(self.surface.noiseless), [*self.surface.noisy, self.surface.p]
         length = np.sqrt(np.square(plane[:, :-1] * metric).sum(1))
@@ -315,13 +316,13 @@ class _Planner:
             Parameter("offset", -plane[:, -1] / length, distance[:, 0], (Normal, 0.0, reach), shown_as="intercept"),
         ]
 
-    def identify(self, cloud: Cloud, clean: Cloud) -> tuple[Status, Array]:
+    def identify(self, cloud: Cloud, clean: Cloud) -> tuple[Status, SetMask]:
         """What the data cannot determine, and whether that rules out any answer."""
         surface, status = self.surface, Status.all_ok(len(self.count))
         informed = np.array([prior is not None for prior in self.choices.get("priors", "beta", (surface.p,))])
         free = np.isnan(self.beta)
 
-        def unidentified(where: Array, cause: str) -> None:
+        def unidentified(where: Mask, cause: str) -> None:
             status.flag(
                 Code.NOT_IDENTIFIED,
                 where.any(1),
@@ -341,4 +342,4 @@ class _Planner:
                 where[:, noisy] = lost_in_noise(self.sample, noisy, self.count) & (surface.noise.scatter != "errors")
                 cause = "Its predictor varies no more than the errors would make it. Check x_err, or give a prior."
             unidentified(where, cause)
-        return status, tied.any(1)
+        return status, np.asarray(tied.any(1))

@@ -12,14 +12,15 @@ import numpy as np
 
 from jaxortho._data.rows import Rows
 from jaxortho._model.row_matrices import error_matrix
-from jaxortho._runtime.arrays import Array, matvec
+from jaxortho._runtime.array_types import Array, Floats, Indices, PerSet, SetMask, SetMatrices, SetRows, SetVectors
+from jaxortho._runtime.arrays import matvec
 from jaxortho._thresholds import VALLEYS
 
 _NUMBERS_IN_CACHE = 2**16
 
 
 class _Profile:
-    def __init__(self, rows: Rows, origin: Array) -> None:
+    def __init__(self, rows: Rows, origin: Floats | None) -> None:
         """The line goes through `origin` (data sets, columns), or anywhere if that is None."""
         self.free, self.origin = origin is None, 0 * rows.z[..., 0] if origin is None else origin
         z, self.upper = (rows.z - self.origin[..., None]).swapaxes(0, 1), np.triu_indices(rows.z.shape[1])
@@ -29,7 +30,7 @@ class _Profile:
         weighed = z * rows.weight
         self.terms = np.stack([*(weighed[i] * z[j] for i, j in pairs), *weighed, rows.weight], 1).mT
 
-    def __call__(self, normals: Array, members: Array = slice(None)) -> tuple[Array, Array]:
+    def __call__(self, normals: SetMatrices, members: Indices | slice = slice(None)) -> tuple[SetVectors, SetVectors]:
         """chi2, and the offset of the plane n'z + offset = 0."""
         pairs = normals[..., self.upper[0]] * normals[..., self.upper[1]] * self.doubled
         sums = _weighted_sums(pairs, self.errors[members], self.terms[members])
@@ -40,11 +41,11 @@ class _Profile:
         return np.where(np.isnan(chi2), np.inf, chi2), -mean - matvec(normals, self.origin[members])
 
 
-def _weighted_sums(pairs: Array, errors: Array, terms: Array) -> Array:
+def _weighted_sums(pairs: SetMatrices, errors: SetRows, terms: SetMatrices) -> SetMatrices:
     """Of the `terms` over the rows, each divided by its variance along each direction."""
     sums, step = [], max(_NUMBERS_IN_CACHE // (pairs.shape[1] * errors.shape[-1]), 1)
     for start in range(0, len(pairs), step):
-        variances = pairs[start : start + step] @ errors[start : start + step]
+        variances = np.matmul(pairs[start : start + step], errors[start : start + step])
         sums.append(np.divide(1.0, variances, out=variances) @ terms[start : start + step])
     return np.concatenate(sums)
 
@@ -54,7 +55,7 @@ def _direction_count(rows: Rows) -> int:
     return int(np.clip(2**12 // rows.size, 24, 128)) * (rows.z.shape[1] - 1) ** 2
 
 
-def best_of_all_planes(plane: Array, rows: Rows, origin: Array) -> Array:
+def best_of_all_planes(plane: SetVectors, rows: Rows, origin: Floats | None) -> SetVectors:
     """`plane` (data sets, columns + 1), or one that fits the standardised `rows` better."""
     profile, own = _Profile(rows, origin), _unit(plane[:, None, :-1])
     own_chi2 = profile(own)[0][:, 0]
@@ -69,7 +70,9 @@ def best_of_all_planes(plane: Array, rows: Rows, origin: Array) -> Array:
     return np.where(better[:, None], found / found[:, -2:-1], plane)
 
 
-def _around_a_circle(profile: _Profile, rows: Rows, own: Array, own_chi2: Array) -> tuple[Array, Array, Array]:
+def _around_a_circle(
+    profile: _Profile, rows: Rows, own: SetMatrices, own_chi2: PerSet
+) -> tuple[SetMatrices, SetVectors, SetMask]:
     """The deepest minima on a grid, the grid's spacing there, and whether there may be more than one valley."""
     # A row's weight changes near the slope sy / sx, so slopes are spaced evenly in their logarithm across those.
     ratios = rows.var[:, 1] / rows.var[:, 0]
@@ -107,11 +110,11 @@ def _over_a_sphere(profile: _Profile, rows: Rows, own: Array, own_chi2: Array) -
     return chosen, np.full(chosen.shape[:2], 0.4), doubtful
 
 
-def _unit(vectors: Array) -> Array:
+def _unit(vectors: Floats) -> Floats:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-def _narrow_down(profile: _Profile, members: Array, normals: Array, radius: Array) -> Array:
+def _narrow_down(profile: _Profile, members: Indices, normals: Floats, radius: Floats) -> Floats:
     """Each candidate moves to the best of a few directions around it, again and again within a smaller radius."""
     count, width = len(normals), normals.shape[-1]
     rng, radius = np.random.default_rng(0), radius[..., None, None]
@@ -122,5 +125,5 @@ def _narrow_down(profile: _Profile, members: Array, normals: Array, radius: Arra
             moves, shrink = np.vstack([np.zeros(width), rng.standard_normal((8 * width, width)) / width**0.5]), 0.7
         trials = _unit(normals[:, :, None] + radius * moves)
         chi2 = profile(trials.reshape(count, -1, width), members)[0].reshape(trials.shape[:3])
-        normals, radius = np.take_along_axis(trials, chi2.argmin(-1)[..., None, None], 2)[:, :, 0], radius * shrink
+        normals, radius = np.take_along_axis(trials, np.argmin(chi2, -1)[..., None, None], 2)[:, :, 0], radius * shrink
     return normals

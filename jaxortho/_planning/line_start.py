@@ -11,37 +11,49 @@ import numpy as np
 from jaxortho._data.frame import Frame
 from jaxortho._data.overview import moments_of
 from jaxortho._data.rows import Rows, covariance_matrices, pick
-from jaxortho._runtime.arrays import Array, diagonal, matvec, upper_factor, weighted_quantile
+from jaxortho._runtime.array_types import (
+    UNUSED,
+    Floats,
+    Mask,
+    Numbers,
+    OverRows,
+    PerSet,
+    SetMask,
+    SetMatrices,
+    SetRows,
+    SetVectors,
+)
+from jaxortho._runtime.arrays import diagonal, matvec, upper_factor, weighted_quantile
 from jaxortho._thresholds import COLLINEAR, FAR_ROW, LOST_IN_NOISE_Z, NO_THINNEST, ROUND
 
 
 class Cloud(NamedTuple):
     """The standardised data in brief."""
 
-    mean: Array
-    root: Array  # triangular; root.T @ root is the covariance
-    noise: Array  # a typical row's error covariance
+    mean: SetVectors
+    root: SetMatrices  # triangular; root.T @ root is the covariance
+    noise: SetMatrices  # a typical row's error covariance
 
     @property
-    def cov(self) -> Array:
+    def cov(self) -> SetMatrices:
         return self.root.mT @ self.root
 
 
-def cloud_of(rows: Rows, weight: Array) -> Cloud:
+def cloud_of(rows: Rows, weight: SetRows) -> Cloud:
     count, mean, factor = moments_of(rows.z, weight)
 
-    def average(entry: Array) -> Array:
+    def average(entry: SetRows) -> Floats:
         if entry.shape[-1] == 1:
             return entry
         return (entry @ weight[..., None] if entry.ndim == 3 else (entry * weight).sum(-1)[:, None]) / count.reshape(
             -1, *[1] * (entry.ndim - 1)
         )
 
-    typical = Rows(None, average(rows.var), {pair: average(entry) for pair, entry in rows.cross.items()}, None)
+    typical = Rows(UNUSED, average(rows.var), {pair: average(entry) for pair, entry in rows.cross.items()}, UNUSED)
     return Cloud(mean, factor / np.sqrt(count)[:, None, None], covariance_matrices(typical)[:, 0])
 
 
-def precision_weights(rows: Rows) -> Array:
+def precision_weights(rows: Rows) -> SetRows:
     """Weights under which a few rows with huge errors cannot swamp the moments."""
     total = rows.var.sum(1)
     if total.shape[-1] == 1:
@@ -50,7 +62,9 @@ def precision_weights(rows: Rows) -> Array:
     return rows.weight / (1 + total / (10 * typical))
 
 
-def best_plane(cloud: Cloud, noise: Array, limit: Array, frame: Frame, beta: Array, intercept: Array) -> Array:
+def best_plane(
+    cloud: Cloud, noise: SetMatrices, limit: PerSet, frame: Frame, beta: Floats, intercept: Numbers
+) -> SetVectors:
     """`plane` with `plane @ (z, 1)` the vertical distance, from the moments less a multiple of `noise`.
 
     The multiple is the largest that the moments allow (orthogonal regression), or `limit` if that is less
@@ -70,7 +84,7 @@ def best_plane(cloud: Cloud, noise: Array, limit: Array, frame: Frame, beta: Arr
         span = np.delete(span, -2, axis=2)
     upper = upper_factor(root @ span)
     index = np.arange(upper.shape[-1])
-    upper[:, index, index] = np.where(abs(diagonal(upper)) < 1e-17, 1e-17, diagonal(upper))
+    upper[:, index, index] = np.where(np.abs(diagonal(upper)) < 1e-17, 1e-17, diagonal(upper))
     inverse = np.linalg.inv(upper)
     whitened = span @ inverse
     shares, axes = np.linalg.eigh(whitened[:, :-1].mT @ noise @ whitened[:, :-1])
@@ -79,7 +93,7 @@ def best_plane(cloud: Cloud, noise: Array, limit: Array, frame: Frame, beta: Arr
     return plane / plane[:, -2:-1]
 
 
-def inlier_weights(rows: Rows, noise: Array) -> Array:
+def inlier_weights(rows: Rows, noise: Floats) -> OverRows:
     """The rows' weights, less those far from the plane with the least median distance."""
     rng = np.random.default_rng(0)
     width, present = rows.z.shape[1], rows.weight > 0
@@ -96,7 +110,7 @@ def inlier_weights(rows: Rows, noise: Array) -> Array:
     return rows.weight * (distance <= FAR_ROW * weighted_quantile(distance, rows.weight, 0.5)[:, None] + 1e-12)
 
 
-def collinear(cloud: Cloud, free: Array) -> Array:
+def collinear(cloud: Cloud, free: Mask) -> Mask:
     """Which predictors with a free slope are, to rounding, a combination of the others."""
     found = np.zeros((len(cloud.root), len(free)), bool)
     if free.sum() > 1:
@@ -105,14 +119,14 @@ def collinear(cloud: Cloud, free: Array) -> Array:
     return found
 
 
-def principal_axes(cloud: Cloud, frame: Frame, noisy: list[int], exact: list[int]) -> tuple[Array, Array]:
+def principal_axes(cloud: Cloud, frame: Frame, noisy: list[int], exact: list[int]) -> tuple[SetVectors, SetMatrices]:
     """Of the noisy columns given the exact ones, in the units of `scale`: rising variances, and axes as rows."""
     root = upper_factor(cloud.root[:, :, exact + noisy])[:, len(exact) :, len(exact) :] if exact else cloud.root
     _, singular, axes = np.linalg.svd(root / frame.metric[:, None, noisy])
     return np.square(singular[:, ::-1]), axes[:, ::-1]
 
 
-def too_round(variances: Array, count: Array) -> Array:
+def too_round(variances: SetVectors, count: PerSet) -> SetMask:
     """Whether the data show no thinnest direction: a likelihood-ratio test at 1%."""
     ratio = variances[:, 1] / variances[:, 0]
     no_gap = count * np.log((1 + ratio) ** 2 / (4 * ratio)) < NO_THINNEST
@@ -121,7 +135,7 @@ def too_round(variances: Array, count: Array) -> Array:
     return no_gap & ((ratio < ROUND) | (count * np.log((1 + whole) ** 2 / (4 * whole)) < NO_THINNEST))
 
 
-def lost_in_noise(rows: Rows, noisy: list[int], count: Array) -> Array:
+def lost_in_noise(rows: Rows, noisy: list[int], count: PerSet) -> Mask:
     """Which noisy predictors vary no more than their errors alone would make them."""
     precision = rows.weight[:, None] / np.maximum(rows.var[:, noisy], 1e-30)
     x = rows.z[:, noisy]

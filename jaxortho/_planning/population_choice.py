@@ -9,7 +9,8 @@ from jaxortho._model.population import detrended, without_noise
 from jaxortho._parameters.building import Parameter
 from jaxortho._parameters.parameter_map import Role
 from jaxortho._parameters.priors import LogNormal, Normal
-from jaxortho._runtime.arrays import Array, diagonal, outer
+from jaxortho._runtime.array_types import Floats, Mask, OverRows, PerSet, SetMask, SetMatrices, SetRows, SetVectors
+from jaxortho._runtime.arrays import diagonal, outer
 from jaxortho._thresholds import (
     BARS_GO_WITH_VALUES,
     CURVE_COMPONENTS,
@@ -21,7 +22,9 @@ from jaxortho._thresholds import (
 )
 
 
-def _parameters(surface: Surface, frame: Frame, mean: Array, cov: Array, noise: Array, sample: Rows) -> list[Parameter]:
+def _parameters(
+    surface: Surface, frame: Frame, mean: SetVectors, cov: SetMatrices, noise: SetMatrices, sample: Rows
+) -> list[Parameter]:
     """Starts and default priors, from the standardised columns' mean, covariance and typical noise."""
     noisy, exact, several = list(surface.noisy), list(surface.noiseless), surface.population.components > 1
     trend, observed = detrended(surface, cov)
@@ -57,12 +60,12 @@ def _parameters(surface: Surface, frame: Frame, mean: Array, cov: Array, noise: 
 
 
 def population_parameters(
-    surface: Surface, frame: Frame, mean: Array, cov: Array, noise: Array, sample: Rows
+    surface: Surface, frame: Frame, mean: SetVectors, cov: SetMatrices, noise: SetMatrices, sample: Rows
 ) -> list[Parameter]:
     return [own._replace(role=Role.POPULATION) for own in _parameters(surface, frame, mean, cov, noise, sample)]
 
 
-def _slice_means(points: Array, weight: Array, cov: Array, slices: int) -> Array:
+def _slice_means(points: OverRows, weight: OverRows, cov: Floats, slices: int) -> Floats:
     """The means of equal slices of the cloud along its longest axis, (data sets, slices, columns)."""
     axis = np.linalg.eigh(cov + 0.01 * np.ones_like(cov))[1][..., -1]
     order = np.argsort(np.einsum("bj,bjn->bn", axis * np.sign(axis[:, :1] + 1e-9), points), -1)
@@ -72,13 +75,13 @@ def _slice_means(points: Array, weight: Array, cov: Array, slices: int) -> Array
     return inside @ np.take_along_axis(points, order[:, None], -1).mT
 
 
-def _standard_scores(values: Array, weight: Array) -> Array:
+def _standard_scores(values: SetRows, weight: SetRows) -> SetRows:
     share = (weight / weight.sum(-1, keepdims=True))[..., None]
     centred = values - values @ share
     return centred / np.sqrt(np.square(centred) @ share + 1e-20)
 
 
-def _shape(sample: Rows, noisy: Array) -> tuple[Array, Array]:
+def _shape(sample: Rows, noisy: Mask) -> tuple[SetVectors, SetVectors]:
     """The skewness and excess kurtosis of the noisy predictors, and 0 for the others."""
     scores = _standard_scores(sample.z[:, : noisy.shape[1]], sample.weight)
     share = (sample.weight / sample.weight.sum(-1, keepdims=True))[..., None]
@@ -86,23 +89,23 @@ def _shape(sample: Rows, noisy: Array) -> tuple[Array, Array]:
     return noisy * ((squares * scores) @ share)[..., 0], noisy * (((squares * squares) @ share)[..., 0] - 3)
 
 
-def non_normality(sample: Rows, noisy: Array, count: Array) -> Array:
+def non_normality(sample: Rows, noisy: Mask, count: PerSet) -> PerSet:
     """The largest Jarque-Bera statistic among the noisy predictors; chi-square with 2 degrees each."""
     skew, kurtosis = _shape(sample, noisy)
     return np.minimum(count, sample.size) * (skew**2 / 6 + kurtosis**2 / 24).max(1)
 
 
-def components_for_a_curve(sample: Rows, noisy: Array, count: Array) -> Array:
+def components_for_a_curve(sample: Rows, noisy: Mask, count: PerSet) -> PerSet:
     """More rows reveal more of a misfit, and a population with a sharp edge needs more Gaussians to follow it."""
     skew, kurtosis = _shape(sample, noisy)
     edged, tier = (
-        ((kurtosis < EDGED_KURTOSIS) | (abs(skew) > EDGED_SKEW)).any(1),
+        ((kurtosis < EDGED_KURTOSIS) | (np.abs(skew) > EDGED_SKEW)).any(1),
         np.digitize(count, ROWS_FOR_MORE_COMPONENTS),
     )
     return np.array(CURVE_COMPONENTS)[tier + edged]
 
 
-def errors_follow_values(sample: Rows, count: Array) -> Array:
+def errors_follow_values(sample: Rows, count: PerSet) -> SetMask:
     """Whether any column's error size goes with any column's value, or with its distance from the middle."""
     if sample.var.shape[-1] == 1:
         return np.zeros(len(count), bool)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxortho._inference.passes import log_densities_on_all_rows
 from jaxortho._inference.problem import Problem
 from jaxortho._model.quadrature import Quadrature, ladder
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, SetMatrices, SetVectors
 from jaxortho._runtime.status import Code
 from jaxortho._thresholds import QUADRATURE_TOLERANCE, SAMPLE_ROWS
 
@@ -19,14 +19,14 @@ def with_quadrature(problem: Problem, trial: Problem, first_root: Array) -> Iter
     points = _near_start(trial, first_root)
 
     @cache
-    def log_density(rule: Quadrature) -> Array:
+    def log_density(rule: Quadrature) -> SetVectors:
         return log_densities_on_all_rows(_using(trial, rule), points)
 
     def posed(rule: Quadrature, chosen: Array) -> Iterator[tuple[Array, Problem]]:
         if len(members := np.flatnonzero(chosen)):
             yield members, replace(_using(problem, rule), quadrature_error=error.copy()).take(members)
 
-    comparisons = ladder(len(problem.posterior.likelihood.noisy), problem.constants.count[0] > SAMPLE_ROWS)
+    comparisons = ladder(len(problem.posterior.likelihood.noisy), bool(problem.constants.count[0] > SAMPLE_ROWS))
     cheapest, finest = comparisons[0][0], comparisons[-1][0]
     pending = ~problem.no_answer & ~problem.perfect_fit
     error = np.where(pending, np.inf, 0.0)
@@ -46,14 +46,15 @@ def _using(problem: Problem, rule: Quadrature) -> Problem:
     return replace(problem, posterior=replace(problem.posterior, likelihood=likelihood))
 
 
-def _near_start(trial: Problem, first_root: Array) -> Array:
+def _near_start(trial: Problem, first_root: SetMatrices) -> SetMatrices:
     """Steps of about a standard error: along the first fit's covariance, and apart for the other parameters."""
     parameter_map, own = trial.posterior.parameter_map, first_root.shape[1]
     root = np.tile(np.eye(parameter_map.size), (trial.members, 1, 1))
     root[:, :own, :own] = np.nan_to_num(first_root / np.linalg.norm(first_root, axis=-1, keepdims=True))
     points = np.random.default_rng(0).standard_normal((8, parameter_map.size)) @ root.mT
     points /= np.sqrt(trial.constants.count)[:, None, None]
-    return np.clip(points, *(end[:, None] for end in parameter_map.box(trial.constants.parameter_table)))
+    low, high = parameter_map.box(trial.constants.parameter_table)
+    return np.minimum(np.maximum(points, low[:, None]), high[:, None])
 
 
 def _failure(log_density: Array) -> str:

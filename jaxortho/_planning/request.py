@@ -16,7 +16,7 @@ from jaxortho._model.population import POPULATION_NAMES
 from jaxortho._model.user_function import UserFunction
 from jaxortho._parameters.choices import Choices
 from jaxortho._parameters.needs import Needs
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Mask, PerSet, SetMatrices, SetVectors
 from jaxortho._runtime.exceptions import name_rows, require
 from jaxortho._runtime.status import Code, Status
 from jaxortho._thresholds import MAX_POPULATION_PREDICTORS, SAMPLE_ROWS
@@ -49,8 +49,10 @@ def frame_for(request: Request, overview: Overview, source: RowSource) -> Frame:
     p = data.layout.p
     # A constant column has no spread of its own.
     errors = np.sqrt(overview.high.var[..., 0])
-    spread = np.where(spread > 0, spread, np.where(errors > 0, errors, np.maximum(abs(overview.moments.mean), 1e-300)))
-    units = np.ones_like(spread)
+    spread = np.where(
+        spread > 0, spread, np.where(errors > 0, errors, np.maximum(np.abs(overview.moments.mean), 1e-300))
+    )
+    units: SetVectors = np.ones_like(spread)
     if model.scale == "standard":
         units = spread * np.sqrt(overview.moments.count / np.maximum(overview.moments.count - 1, 1))[:, None]
     elif model.scale == "range":
@@ -71,7 +73,7 @@ def standardised(source: RowSource, sample: Rows, convert: Callable[[Rows], Rows
     return RowSource.of(sample, source.engine) if whole else source.transformed(convert)
 
 
-def noisy_predictors(request: Request, overview: Overview, frame: Frame) -> Array:
+def noisy_predictors(request: Request, overview: Overview, frame: Frame) -> Mask:
     p = request.data.layout.p
     noisy = (overview.high.var[:, :p, 0] > 0) | (frame.metric[:, :p] > 0)
     require(not (request.needs.exact_x and noisy.any()), f"{request.needs.name} refuses errors in x. Use ODR or NUTS.")
@@ -121,7 +123,7 @@ def flag_rows_without_noise(faults: Status, request: Request, overview: Overview
     faults.flag(Code.BAD_DATA, bare.any(1), message)
 
 
-def weigh_for_least_squares(scatter: str | None, frame: Frame) -> tuple[Array, Array]:
+def weigh_for_least_squares(scatter: str | None, frame: Frame) -> tuple[SetMatrices, PerSet]:
     """The variances that stand in where no errors are given, and the sigma that they amount to."""
     if scatter in ("errors", None):
         return np.zeros((*frame.metric.shape, 1)), np.ones(len(frame.metric))

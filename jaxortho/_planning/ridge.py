@@ -12,21 +12,22 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxortho._inference.newton import Local
-from jaxortho._runtime.arrays import Array, matvec
+from jaxortho._runtime.array_types import Array, Floats, SetMatrices, SetPositions, SetVectors
+from jaxortho._runtime.arrays import matvec
 
 MOST_PARAMETERS = 12
 _STEP, _MOST_SKEW = 0.25, 0.6  # in standard deviations, and for each
 
 
-def skews(local_at: Callable[[Array], Local], centre: Array, root: Array) -> Array:
+def skews(local_at: Callable[[Array], Local], centre: SetPositions, root: SetMatrices) -> SetVectors:
     """The rates, for each unit of the position, that leave the least third derivative at the optimum `centre`."""
     size = centre.shape[1]
     if size > MOST_PARAMETERS:
         return np.zeros_like(centre)
-    around = [[local_at(centre + side * _STEP * axis) for axis in np.moveaxis(root, -1, 0)] for side in (1, -1)]
+    around = [[local_at(centre + side * _STEP * axis) for axis in root.transpose(2, 0, 1)] for side in (1, -1)]
     # The Hessian of least squares leaps where a row's nearest point does. Its Gauss-Newton matrix is steady,
     # and changes by two thirds as much.
-    matrices = np.array([[own.hessian if own.squares is None else own.squares for own in side] for side in around])
+    matrices = np.array([[own.guide for own in side] for side in around])
     change = (root.mT @ (matrices[0] - matrices[1]) @ root / (2 * _STEP)).swapaxes(0, 1)
     third = _symmetric(change) / (3 if around[0][0].squares is None else 2)
     spread = np.sqrt(np.square(root).sum(-1))
@@ -36,6 +37,6 @@ def skews(local_at: Callable[[Array], Local], centre: Array, root: Array) -> Arr
     return np.where(usable, np.clip(found, -_MOST_SKEW, _MOST_SKEW) / spread, 0.0)
 
 
-def _symmetric(cubes: Array) -> Array:
+def _symmetric(cubes: Floats) -> Floats:
     """The sum over the first of three last axes taking each place, with those axes flattened."""
     return (cubes + cubes.swapaxes(-3, -2) + cubes.swapaxes(-3, -1)).reshape(*cubes.shape[:-3], -1)

@@ -11,12 +11,12 @@ from jaxortho._model.likelihood import Surface
 from jaxortho._parameters.building import Parameter
 from jaxortho._parameters.parameter_map import Role
 from jaxortho._parameters.priors import HalfNormal
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats, PerSet, SetRows
 from jaxortho._thresholds import PRIOR_REACH, PRIOR_SCATTER
 
 
 def scatter_parameters(
-    surface: Surface, frame: Frame, count: Array, squares: Array, known: Array, gain: Array, weight: Array
+    surface: Surface, frame: Frame, count: PerSet, squares: SetRows, known: SetRows, gain: SetRows, weight: SetRows
 ) -> list[Parameter]:
     """Sigma and the noise's other parameters, from rows' squared distances at the start.
 
@@ -27,7 +27,7 @@ def scatter_parameters(
     reach = frame.spread[:, surface.p :] if several else reach
     count = count[:, None] if several else count
 
-    def average(values: Array, by: Array) -> Array:
+    def average(values: SetRows, by: SetRows) -> Floats:
         return (values * by).sum(-1) / by.sum(-1)
 
     weight = weight + 0 * squares

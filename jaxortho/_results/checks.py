@@ -14,7 +14,7 @@ from jaxortho._parameters.shapes import Values
 from jaxortho._results.draws import DEFAULT_PAIRS, central, parameter_draws, require_scatter, surface_of
 from jaxortho._results.fit import Fit
 from jaxortho._results.selection import Selection, locate_rows
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats
 from jaxortho._runtime.engine import numerics
 from jaxortho._runtime.exceptions import require
 from jaxortho._thresholds import NOT_NORMAL_DISTANCES
@@ -44,7 +44,7 @@ def true_points(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draw
         require(draws is None or not point, "A point rule has no draws to average over.")
         parameters = central(fitted)[None] if point or count == 1 else parameter_draws(fit, count)
 
-        def compute(block: Rows) -> Array:
+        def compute(block: Rows) -> Floats:
             if fit.diagnostics.get("exact") and data is None:
                 return np.pad(block.z[0], ((0, 1), (0, 0)))
             points, outlier = locate_rows(fit, parameters, block)
@@ -52,8 +52,8 @@ def true_points(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draw
 
         found = selection.collect(compute)
     x, y = found[: layout.p].T, found[layout.p : -1].T
-    y = None if not layout.q else y[:, 0] if layout.scalar_y else y
-    return TruePoints(x[:, 0] if layout.scalar_x else x, y, found[-1], selection.index)
+    response = None if not layout.q else y[:, 0] if layout.scalar_y else y
+    return TruePoints(x[:, 0] if layout.scalar_x else x, response, found[-1], selection.index)
 
 
 class Distances(NamedTuple):
@@ -64,8 +64,8 @@ class Distances(NamedTuple):
     rows: np.ndarray
 
 
-def _distances(surface: Surface, values: Values, rows: Rows, frame: Frame) -> Array:
-    def signed(surface: Surface, rows: Rows) -> Array:
+def _distances(surface: Surface, values: Values, rows: Rows, frame: Frame) -> Floats:
+    def signed(surface: Surface, rows: Rows) -> Floats:
         residuals, squares = surface.residuals(values, rows, frame, surface.foot(values, rows, frame))
         return jnp.sign(residuals[0]) * jnp.sqrt(squares)
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from jaxortho._results.draws import by_name
 from jaxortho._results.fit import Fitted
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Floats, ParameterDraws
 
 
-def with_noise(fitted: Fitted, draws: Array, errors: Array, kind: Any = 0) -> Array:
+def with_noise(fitted: Fitted, draws: ParameterDraws, errors: Floats, kind: Any = 0) -> Floats:
     """From error covariances (draws, rows, columns, columns) to T, in the noise's component `kind` (draws, rows)."""
     likelihood, found = fitted.likelihood, errors
     for index, (_, factor, variance) in enumerate(likelihood.noise.components(by_name(fitted, draws))):
@@ -24,13 +24,13 @@ def with_noise(fitted: Fitted, draws: Array, errors: Array, kind: Any = 0) -> Ar
     return np.broadcast_to(found, (len(draws), *found.shape[1:]))
 
 
-def noise_shares(fitted: Fitted, draws: Array) -> Array:
+def noise_shares(fitted: Fitted, draws: ParameterDraws) -> Floats:
     """(components, draws)"""
     return np.stack(
         [own.share + np.zeros(len(draws)) for own in fitted.likelihood.noise.components(by_name(fitted, draws))]
     )
 
 
-def noise_kinds(fitted: Fitted, draws: Array, uniform: Array) -> Array:
+def noise_kinds(fitted: Fitted, draws: ParameterDraws, uniform: Floats) -> Array:
     """The component of the noise that each of the `uniform` numbers (draws, rows) picks. The last takes the least."""
     return (uniform < np.cumsum(noise_shares(fitted, draws)[:0:-1], 0)[..., None]).sum(0)

@@ -9,7 +9,8 @@ import numpy as np
 from jaxortho._data.frame import Frame
 from jaxortho._parameters.shapes import Shapes, Values, places, unflatten
 from jaxortho._results.fit import Fit, Fitted
-from jaxortho._runtime.arrays import Array, diagonal
+from jaxortho._runtime.array_types import Array, Floats, ParameterDraws
+from jaxortho._runtime.arrays import diagonal
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.exceptions import DataError, require, require_count
 
@@ -38,12 +39,12 @@ def require_scatter(fit: Fit, purpose: str) -> None:
     require(not fit.diagnostics.get("exact"), f"{purpose} needs scatter, and these points lie exactly on the surface.")
 
 
-def central(fitted: Fitted) -> Array:
+def central(fitted: Fitted) -> Floats:
     """One set of parameters that stands for the fit."""
     return fitted.values if fitted.values.ndim == 1 else np.median(fitted.values, (0, 1))
 
 
-def parameter_draws(fit: Fit, count: int, seed: int = 0) -> Array:
+def parameter_draws(fit: Fit, count: int, seed: int = 0) -> Floats:
     """(draws, parameters): evenly from the posterior's, or from a point rule's error distribution."""
     require_count("draws", count)
     fitted = fitted_of(fit)
@@ -77,30 +78,30 @@ def with_axis(tree: Any) -> Any:
     return jax.tree.map(lambda array: array[None], tree)
 
 
-def _each_draw(static: tuple[Any, Any, Shapes], draws: Array, frame: Frame, inputs: Any) -> Array:
+def _each_draw(static: tuple[Any, Any, Shapes], draws: ParameterDraws, frame: Frame, inputs: Any) -> Floats:
     function, likelihood, shapes = static
     return jax.lax.map(lambda flat: function(likelihood, unflatten(shapes, flat), inputs, frame), draws)
 
 
 def for_each_draw(
-    function: Callable[..., Array], likelihood: Any, shapes: Shapes, draws: Array, frame: Frame, inputs: Any
-) -> Array:
+    function: Callable[..., Array], likelihood: Any, shapes: Shapes, draws: ParameterDraws, frame: Frame, inputs: Any
+) -> Floats:
     """`inputs` has a leading axis of length 1."""
     arguments = (draws[None], with_axis(frame), inputs)
     return Engine.for_small_work().map(_each_draw, (function, likelihood, shapes), arguments, 1)[0]
 
 
-def _surface(static: tuple[Any, Shapes], draws: Array, frame: Frame, x: Array) -> Array:
+def _surface(static: tuple[Any, Shapes], draws: ParameterDraws, frame: Frame, x: Floats) -> Floats:
     likelihood, shapes = static
     evaluate = likelihood.response if likelihood.q else likelihood.evaluate
 
-    def one(flat: Array, own: Array) -> Array:
+    def one(flat: Floats, own: Floats) -> Floats:
         return jax.numpy.stack(evaluate(unflatten(shapes, flat), own.T, frame), -1)
 
     return jax.vmap(one, (0, 0 if len(x) > 1 else None))(draws, x if len(x) > 1 else x[0])
 
 
-def surface_at(fitted: Fitted, draws: Array, x: Array) -> Array:
+def surface_at(fitted: Fitted, draws: ParameterDraws, x: Floats) -> Floats:
     """The standardised surface (draws, ..., q) at standardised x of shape (draws or 1, ..., p)."""
     flat = x.reshape(len(x), -1, x.shape[-1])
     count = flat.shape[1]
@@ -111,5 +112,5 @@ def surface_at(fitted: Fitted, draws: Array, x: Array) -> Array:
     return found[0, :, :count].reshape(len(draws), *x.shape[1:-1], -1)
 
 
-def by_name(fitted: Fitted, draws: Array) -> Values:
+def by_name(fitted: Fitted, draws: Floats) -> Values:
     return unflatten(fitted.shapes, draws)

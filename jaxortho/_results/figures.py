@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 from jaxortho._parameters.shapes import Shapes
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats, Numbers, PerSet
 from jaxortho._runtime.status import Status
 
 
@@ -25,11 +25,11 @@ class Method(StrEnum):
 class Calibrated(NamedTuple):
     """What calibration found in each data set, and what it did."""
 
-    shift: Array  # of each value, in the model's standard errors
-    widening: Array
-    method: Array  # the values of `Method`
-    findings: Array  # a tuple of sentences
-    uneven: Array  # the scatter is not the same everywhere
+    shift: Floats  # of each value, in the model's standard errors
+    widening: Floats
+    method: PerSet  # the values of `Method`
+    findings: PerSet  # a tuple of sentences
+    uneven: Numbers  # the scatter is not the same everywhere
 
     @staticmethod
     def blank(members: int, values: int) -> "Calibrated":
@@ -37,7 +37,7 @@ class Calibrated(NamedTuple):
         return Calibrated(np.zeros(shape), np.ones(shape), methods, no_sentences(members), np.zeros(members, bool))
 
 
-def no_sentences(members: int) -> Array:
+def no_sentences(members: int) -> PerSet:
     """An empty tuple for each data set."""
     sentences = np.empty(members, object)
     sentences.fill(())
@@ -57,15 +57,15 @@ SHARES = np.concatenate([0.5 - LEVELS[::-1] / 2, [0.5], 0.5 + LEVELS / 2])
 class Figures(NamedTuple):
     """Arrays over data sets. Parameters are flattened, in the order of `Catalogue.shapes`."""
 
-    estimate: Array
-    stderr: Array
-    cov: Array
-    freedom: Array
+    estimate: Floats
+    stderr: Floats
+    cov: Floats
+    freedom: Numbers
     status: Status
-    quantiles: Array = None  # (data sets, parameters, SHARES)
-    draws: Array = None
+    quantiles: Floats | None = None  # (data sets, parameters, SHARES)
+    draws: Floats | None = None
     calibrated: Any = None  # a `Calibrated`
-    bounds: Array = None  # (data sets, 2, parameters)
+    bounds: Floats | None = None  # (data sets, 2, parameters)
 
 
 class Catalogue(NamedTuple):

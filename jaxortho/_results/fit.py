@@ -13,7 +13,7 @@ from jaxortho._parameters.shapes import Shapes, unflatten
 from jaxortho._parameters.stated import StatedPrior
 from jaxortho._results.report import as_html, as_text
 from jaxortho._results.summary import Frozen, Summary
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats
 
 
 class Fitted(NamedTuple):
@@ -22,19 +22,20 @@ class Fitted(NamedTuple):
     likelihood: Likelihood
     frame: Frame
     shapes: Shapes  # of all parameters, the hidden ones too
-    values: Array  # (chains, draws, parameters), or (parameters,) for a point rule
-    value_cov: Array  # for a point rule
+    values: Floats  # (chains, draws, parameters), or (parameters,) for a point rule
+    value_cov: Floats | None  # for a point rule
     priors: tuple[StatedPrior, ...]
     total: float  # of the counts
     rows: int
     limits: bool
-    cov: Array  # of the columns
-    errors: Array  # typical error covariances, (bins, examples, columns, columns)
-    edges: Array  # between those bins, in the first predictor's own units
-    extent: Array  # each column's least and greatest value, (2, columns), in the user's units
-    uncalibrated: Array = None  # the posterior's own draws, where calibration changed them
+    cov: Floats  # of the columns
+    errors: Floats  # typical error covariances, (bins, examples, columns, columns)
+    edges: Floats  # between those bins, in the first predictor's own units
+    extent: Floats  # each column's least and greatest value, (2, columns), in the user's units
+    uncalibrated: Floats | None = None  # the posterior's own draws, where calibration changed them
     tally: tuple[int, ...] = (0, 0, 0)  # upper limits, lower limits and dropped rows
-    unsampled: Array = None  # (parameters, j): a root of the covariance that the draws lack, where some only follow
+    # (parameters, j): a root of the covariance that the draws lack, where some parameters only follow
+    unsampled: Floats | None = None
 
     @property
     def surface(self) -> Surface:

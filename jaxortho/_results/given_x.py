@@ -20,29 +20,30 @@ from jaxortho._parameters.shapes import Values
 from jaxortho._results.drawn_noise import with_noise
 from jaxortho._results.draws import by_name, for_each_draw, surface_at
 from jaxortho._results.fit import Fitted
-from jaxortho._runtime.arrays import Array, diagonal, matvec, outer
+from jaxortho._runtime.array_types import Floats, ParameterDraws
+from jaxortho._runtime.arrays import diagonal, matvec, outer
 
 
-def _line_normal(fitted: Fitted, draws: Array) -> Array:
+def _line_normal(fitted: Fitted, draws: ParameterDraws) -> Floats:
     spread = fitted.frame.spread
-    return np.append(-by_name(fitted, draws)["beta"] * spread[:-1] / spread[-1], np.ones((len(draws), 1)), 1)
+    return np.hstack([-by_name(fitted, draws)["beta"] * spread[:-1] / spread[-1], np.ones((len(draws), 1))])
 
 
 class DrawnPopulation(NamedTuple):
-    share: Array  # (draws, 1, components)
-    mean: Array  # (draws, 1, components, noisy), where the exact predictors are 0
-    trend: Array  # (draws, noisy, exact)
-    cov: Array  # (draws, 1, components, noisy, noisy)
+    share: Floats  # (draws, 1, components)
+    mean: Floats  # (draws, 1, components, noisy), where the exact predictors are 0
+    trend: Floats  # (draws, noisy, exact)
+    cov: Floats  # (draws, 1, components, noisy, noisy)
 
 
-def _fitted_population(surface: Surface, values: Values, z: Array, frame: Frame) -> Array:
+def _fitted_population(surface: Surface, values: Values, z: Floats, frame: Frame) -> Floats:
     share, mean, cov = surface.gaussians(values, z, frame)
     size, count = len(surface.noisy), surface.population.components
     parts = (jax.numpy.broadcast_to(share, (count, 1)), mean.reshape(size, count).T, cov.reshape(-1, count).T)
     return jax.numpy.concatenate(parts, 1)
 
 
-def population_of(fitted: Fitted, draws: Array) -> DrawnPopulation:
+def population_of(fitted: Fitted, draws: ParameterDraws) -> DrawnPopulation:
     """The fitted population of true x or, where the rule fitted none, the one that the moments imply."""
     surface, spread, size = fitted.surface, fitted.frame.spread, len(fitted.surface.noisy)
     noisy, exact = list(surface.noisy), list(surface.noiseless)
@@ -56,11 +57,13 @@ def population_of(fitted: Fitted, draws: Array) -> DrawnPopulation:
             found[..., 0], found[..., 1 : size + 1], trend, found[..., size + 1 :].reshape(*found.shape[:3], size, size)
         )
     noise = with_noise(fitted, draws, fitted.errors.mean((0, 1))[None, None])[:, 0]
-    true, mean = fitted.cov - noise, np.zeros((len(draws), surface.p + surface.q))
+    true = fitted.cov - noise
+    mean: Floats = np.zeros((len(draws), surface.p + surface.q))
     if not surface.curved:
         # Project onto each draw's own plane, so that slope and population err together as they should.
         normal = _line_normal(fitted, draws)
-        lean = np.nan_to_num(matvec(noise, normal) / (normal * matvec(noise, normal)).sum(-1, keepdims=True))
+        lean = matvec(noise, normal)
+        lean = np.asarray(np.nan_to_num(lean / (normal * lean).sum(-1, keepdims=True)))
         onto = np.eye(surface.p + 1) - outer(lean, normal)
         true, mean = onto @ true @ onto.mT, lean * by_name(fitted, draws)["height"][:, None] / spread[-1]
     trend, cov = detrended(surface, true)
@@ -69,18 +72,18 @@ def population_of(fitted: Fitted, draws: Array) -> DrawnPopulation:
     return DrawnPopulation(np.ones((1, 1, 1)), mean[:, None, None, noisy], trend, cov[:, None, None])
 
 
-def _inverse(matrix: Array) -> tuple[Array, Array]:
+def _inverse(matrix: Floats) -> tuple[Floats, Floats]:
     """With the logarithm of the determinant."""
     if matrix.shape[-1] == 1:
         return 1 / matrix, np.log(matrix[..., 0, 0])
     return np.linalg.inv(matrix), np.linalg.slogdet(matrix)[1]
 
 
-def _times(matrix: Array, other: Array) -> Array:
+def _times(matrix: Floats, other: Floats) -> Floats:
     return matrix * other if matrix.shape[-1] == 1 else matrix @ other
 
 
-def matrix_root(matrix: Array) -> Array:
+def matrix_root(matrix: Floats) -> Floats:
     """Of a covariance that may be singular."""
     if matrix.shape[-1] == 1:
         return np.sqrt(np.maximum(matrix, 0))
@@ -91,7 +94,9 @@ def matrix_root(matrix: Array) -> Array:
 class GivenX:
     """True x given the measured x: a mixture of Gaussians. `noise` is errors and scatter together."""
 
-    def __init__(self, fitted: Fitted, draws: Array, population: DrawnPopulation, x: Array, noise: Array) -> None:
+    def __init__(
+        self, fitted: Fitted, draws: ParameterDraws, population: DrawnPopulation, x: Floats, noise: Floats
+    ) -> None:
         surface = fitted.surface
         self.fitted, self.draws, self.x, self.noisy = fitted, draws, x, list(surface.noisy)
         noise = noise[:, :, None]
@@ -110,24 +115,24 @@ class GivenX:
         self.cov = _times(self.xx, _times(inverse, population.cov))
         self.leak = _times(self.yx, _inverse(self.xx + 1e-24 * np.eye(len(self.noisy)))[0])
 
-    def mean_y(self, shift: Array) -> Array:
+    def mean_y(self, shift: Floats) -> Floats:
         """Of the measured y, given the true x at `shift`."""
         true = np.array(np.broadcast_to(self.x[:, None], (*shift.shape[:3], self.x.shape[-1])))
         true[..., self.noisy] += shift
         return surface_at(self.fitted, self.draws, true) - _times(self.leak, shift[..., None])[..., 0]
 
-    def best_guess(self) -> Array:
+    def best_guess(self) -> Floats:
         """The mean of y, (draws, rows, responses)."""
         if not self.fitted.surface.curved:
             means = self.mean_y(self.shift)
         else:
-            steps = np.moveaxis(matrix_root(self.cov * len(self.noisy)), -1, 0)
+            steps = np.moveaxis(np.asarray(matrix_root(self.cov * len(self.noisy))), -1, 0)
             found = np.stack([self.mean_y(self.shift + side * step) for step in steps for side in (-1, 1)])
             inside = np.isfinite(found)
             means = np.where(inside, found, 0).sum(0) / inside.sum(0)
         return np.where(self.weight[..., None] > 1e-9, self.weight[..., None] * means, 0).sum(2)
 
-    def one_gaussian(self, rng: np.random.Generator) -> tuple[Array, Array]:
+    def one_gaussian(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """For each draw and row, a Gaussian for y. Their mixture over the draws is y's distribution."""
         cov = self.yy - _times(self.leak, self.yx.mT)
         if not self.fitted.surface.curved:
@@ -149,12 +154,12 @@ class GivenX:
         return np.take_along_axis(mean, chosen, 2)[:, :, 0], np.take_along_axis(cov, chosen[..., None], 2)[:, :, 0]
 
 
-def stratified_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+def stratified_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
     """Normal quantiles shuffled along the first axis, so that few draws cover the distribution."""
     scores = scipy.special.ndtri((np.arange(shape[0]) + 0.5) / shape[0])
     scores = scores / (scores.std() or 1.0)
     return rng.permuted(np.broadcast_to(scores.reshape(-1, *[1] * (len(shape) - 1)), shape), axis=0)
 
 
-def standard_deviations(cov: Array) -> Array:
+def standard_deviations(cov: Floats) -> Floats:
     return np.sqrt(np.maximum(diagonal(cov), 0))

@@ -15,7 +15,8 @@ from jaxortho._results.drawn_noise import noise_kinds
 from jaxortho._results.draws import DEFAULT_PAIRS, MAX_PAIRS
 from jaxortho._results.fit import Fit, Fitted
 from jaxortho._results.given_x import standard_deviations
-from jaxortho._runtime.arrays import Array, outer
+from jaxortho._runtime.array_types import Array, Floats, ParameterDraws
+from jaxortho._runtime.arrays import outer
 from jaxortho._runtime.exceptions import require
 
 
@@ -57,7 +58,7 @@ def draw_count(draws: int | None, rows: int) -> int:
     return draws
 
 
-def errors_like_fitted(fitted: Fitted, first_x: Array, examples: Array | None) -> Array:
+def errors_like_fitted(fitted: Fitted, first_x: Floats, examples: Array | None) -> Floats:
     """(draws, rows, columns, columns): one example of the fitted rows' errors for each draw, or their mean."""
     if not len(fitted.edges):
         return fitted.errors
@@ -65,7 +66,7 @@ def errors_like_fitted(fitted: Fitted, first_x: Array, examples: Array | None) -
     return fitted.errors.mean(1)[None, bins] if examples is None else fitted.errors[bins, examples]
 
 
-def resized(errors: Array, variances: dict[int, Array]) -> Array:
+def resized(errors: Floats, variances: dict[int, Array]) -> Floats:
     """The same correlations, with other variances for some columns."""
     if not variances:
         return errors
@@ -95,7 +96,9 @@ def scatter_notes(fit: Fit) -> tuple[str, ...]:
     )
 
 
-def kinds_of_row(fitted: Fitted, parameters: Array, rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def kinds_of_row(
+    fitted: Fitted, parameters: ParameterDraws, rows: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """For each draw and row: which example of the error bars it takes, and which component of the noise."""
     count = len(parameters)
 

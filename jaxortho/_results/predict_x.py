@@ -19,7 +19,7 @@ from jaxortho._results.new_rows import (
     scatter_notes,
 )
 from jaxortho._results.prediction import Prediction
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats, Numbers, ParameterDraws
 from jaxortho._runtime.engine import numerics
 from jaxortho._runtime.exceptions import require, require_choice
 
@@ -80,7 +80,7 @@ def predict_x(
 class _Inverse:
     """Standardised x from y for each draw, with the slope dx/dy."""
 
-    def __init__(self, fitted: Fitted, parameters: Array, within: list[float] | None) -> None:
+    def __init__(self, fitted: Fitted, parameters: ParameterDraws, within: list[Numbers] | None) -> None:
         self.straight, self.reach = not fitted.likelihood.curved, np.array([-np.inf, np.inf])
         low, high = (np.asarray(within or fitted.extent[:, 0], float) - fitted.frame.centre[0]) / fitted.frame.spread[0]
         require(low < high, "within must be (low, high).")
@@ -102,7 +102,7 @@ class _Inverse:
             self.reach = self.grid[[1, -2]]
         self.curves = surface_at(fitted, parameters, self.grid[None, :, None])[..., 0]
 
-    def __call__(self, y: Array) -> tuple[Array, Array]:
+    def __call__(self, y: Floats) -> tuple[Floats, Floats]:
         if self.straight:
             slope = np.diff(self.grid) / np.diff(self.curves)
             return self.grid[0] + (y - self.curves[:, :1]) * slope, slope

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 from jaxortho._data.columns import value_in
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats
 from jaxortho._runtime.engine import Engine, numerics
 from jaxortho._runtime.exceptions import require
 
@@ -62,7 +62,7 @@ class Prediction:
             total = total + np.exp(-0.5 * np.square((value - mean) / sd)) / sd
         return np.asarray(total) / (len(self.means) * np.sqrt(2 * np.pi))
 
-    def _beyond(self, values: Array) -> Array:
+    def _beyond(self, values: np.ndarray) -> np.ndarray:
         return np.where(values <= self.reach[0], -np.inf, np.where(values >= self.reach[1], np.inf, values))
 
     def __repr__(self) -> str:
@@ -74,7 +74,7 @@ def _tails(level: float) -> np.ndarray:
     return np.array([0.5 - level / 2, 0.5 + level / 2])
 
 
-def _mixture_quantiles(means: Array, sds: Array, shares: Array) -> Array:
+def _mixture_quantiles(means: Floats, sds: Floats, shares: Floats) -> Floats:
     """Newton's method on the distribution function, kept within a bracket.
 
     SciPy's find_root takes no derivative or first guess, and so twice as long. See benchmarks/ablations.py.

@@ -15,7 +15,7 @@ from jaxortho._results.draws import DEFAULT_PAIRS, MAX_PAIRS, by_name, central, 
 from jaxortho._results.fit import Fit, Fitted
 from jaxortho._results.given_x import matrix_root
 from jaxortho._results.selection import Selection
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import UNUSED, Array, Floats
 from jaxortho._runtime.engine import numerics
 from jaxortho._runtime.exceptions import require, require_count
 
@@ -42,7 +42,7 @@ def prior_predictive(
         )
         parameters = _from_priors(fitted, draws, seed)
 
-        def compute(block: Rows) -> Array:
+        def compute(block: Rows) -> Floats:
             rng, own = np.random.default_rng([seed, block.size]), fitted.frame.standardise(block)
             kind = noise_kinds(fitted, parameters, rng.random((draws, block.size)))
             root = matrix_root(with_noise(fitted, parameters, covariance_matrices(own), kind))
@@ -52,11 +52,11 @@ def prior_predictive(
 
         found = selection.collect(compute).mT
     found = found[..., 0] if fit.layout.q == 1 else found
-    values = {name: by_name(fitted, parameters)[name] for name, _ in fit.catalogue.shapes}
+    values = {name: np.asarray(by_name(fitted, parameters)[name]) for name, _ in fit.catalogue.shapes}
     return PriorPredictive(found[1:], found[0], values, selection.index)
 
 
-def _from_priors(fitted: Fitted, count: int, seed: int) -> Array:
+def _from_priors(fitted: Fitted, count: int, seed: int) -> Floats:
     """(draws, parameters), with fixed parameters at their values."""
     values = {name: np.repeat(own[None], count, 0) for name, own in by_name(fitted, central(fitted)).items()}
     rng, drawn = np.random.default_rng(seed), {stated.name for stated in fitted.priors}
@@ -69,12 +69,12 @@ def _from_priors(fitted: Fitted, count: int, seed: int) -> Array:
             own[:, slice(None) if stated.element is None else [stated.element]] = _within_bounds(stated, key, count)
     if "height" not in drawn and "offset" not in drawn and "height" in fitted.surface.hidden:
         del values["height"]
-    constants = Constants(None, fitted.frame, None, {"basis": np.eye(len(fitted.surface.noisy) + 1)})
-    values = jax.vmap(lambda own: fitted.surface.resolve(own, constants))(values)
-    return np.concatenate([np.reshape(values[name], (count, -1)) for name, _ in fitted.shapes], 1)
+    constants = Constants(UNUSED, fitted.frame, UNUSED, {"basis": np.eye(len(fitted.surface.noisy) + 1)})
+    resolved = jax.vmap(lambda own: fitted.surface.resolve(own, constants))(values)
+    return np.concatenate([np.reshape(resolved[name], (count, -1)) for name, _ in fitted.shapes], 1)
 
 
-def _within_bounds(stated: StatedPrior, key: Array, count: int) -> Array:
+def _within_bounds(stated: StatedPrior, key: Array, count: int) -> Floats:
     prior = stated.prior.prior if isinstance(stated.prior, Foreign) else stated.prior
     require(hasattr(prior, "sample"), f"The prior of {stated.name!r} has no sample method, or was not saved.")
     width = 1 if stated.element is not None else int(np.prod(stated.shape))

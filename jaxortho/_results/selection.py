@@ -12,12 +12,12 @@ from jaxortho._data.rows import Rows, padded
 from jaxortho._model.true_points import Locating, locate
 from jaxortho._results.draws import MAX_PAIRS, central, fitted_of, for_each_draw, with_axis
 from jaxortho._results.fit import Fit
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Floats, ParameterDraws
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.exceptions import DataError, require, require_count
 
 
-def locate_rows(fit: Fit, draws: Array, rows: Rows) -> tuple[Array, Array]:
+def locate_rows(fit: Fit, draws: ParameterDraws, rows: Rows) -> tuple[Floats, Floats]:
     fitted = fitted_of(fit)
     structure = Locating(fitted.surface, fitted.shapes, fit.rule.needs.distances)
     return locate(structure, draws[None], with_axis(fitted.frame), rows, Engine.for_small_work())
@@ -58,21 +58,22 @@ class Selection:
                     yield own, jax.tree.map(np.asarray, rows)
             start += chunk.size
 
-    def collect(self, compute: Callable[[Rows], Array]) -> Array:
+    def collect(self, compute: Callable[[Rows], Array]) -> np.ndarray:
         """`compute` gives (..., rows) for a block. Rows that do not count get NaN."""
         result = None
         for own, rows, found in Engine.for_small_work().each(lambda item: (*item, compute(item[1])), self):
             result = np.full((*found.shape[:-1], len(self.index)), np.nan) if result is None else result
             result[..., own] = np.where(rows.weight[0] > 0, found, np.nan)
-        require(result is not None, "None of the selected rows counts.")
+        if result is None:
+            raise DataError("None of the selected rows counts.")
         return result
 
-    def for_draws(self, function: Callable[..., Array], draws: Array) -> Array:
+    def for_draws(self, function: Callable[..., Array], draws: ParameterDraws) -> np.ndarray:
         """`function(form, values, rows, frame)`, which gives (..., rows), for each draw."""
         require(len(draws) * len(self.index) <= MAX_PAIRS, f"draws x rows is past the limit of {MAX_PAIRS:.0e}.")
         likelihood, frame = self.fitted.likelihood, self.fitted.frame
 
-        def compute(rows: Rows) -> Array:
+        def compute(rows: Rows) -> Floats:
             block = padded(frame.standardise(rows))
             return for_each_draw(function, likelihood, self.fitted.shapes, draws, frame, block)[..., : rows.size]
 

@@ -10,7 +10,7 @@ import scipy.special
 from jaxortho._data.dataset import Layout
 from jaxortho._parameters.shapes import element_names, places, unflatten
 from jaxortho._results.figures import SHARES, Catalogue, Figures
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Floats
 from jaxortho._runtime.exceptions import require
 
 
@@ -63,7 +63,7 @@ class Summary:
     rule: Any
     seed: int
 
-    def _by_name(self, flat: Array) -> Frozen:
+    def _by_name(self, flat: Floats) -> Frozen:
         return Frozen(unflatten(self.catalogue.shapes, flat))
 
     @property
@@ -113,7 +113,7 @@ class Summary:
         low, high = map(self._by_name, self.flat_interval(level))
         return Frozen({name: (low[name], high[name]) for name in low})
 
-    def flat_interval(self, level: float) -> tuple[Array, Array]:
+    def flat_interval(self, level: float) -> tuple[Floats, Floats]:
         require(0 < level < 1, f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
         figures, shares = self.figures, np.array([0.5 - level / 2, 0.5 + level / 2])
         if figures.draws is not None:

@@ -17,7 +17,7 @@ from jaxortho._results.draws import fitted_of, require_scatter
 from jaxortho._results.fit import Fit
 from jaxortho._results.given_x import GivenX, population_of
 from jaxortho._results.selection import Selection
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array, Floats, ParameterDraws
 from jaxortho._runtime.engine import numerics
 from jaxortho._runtime.exceptions import require, require_count
 
@@ -67,7 +67,7 @@ def to_arviz(
     return az.from_datatree(tree) if hasattr(az, "from_datatree") else tree
 
 
-def _joint(likelihood: Likelihood, values: Values, rows: Rows, frame: Frame) -> Array:
+def _joint(likelihood: Likelihood, values: Values, rows: Rows, frame: Frame) -> Floats:
     measured = 1.0 if rows.limit is None else rows.limit == 0
     units = jnp.log(frame.spread[likelihood.p :]).sum()
     return rows.weight * (likelihood.log_likelihood(values, rows, frame) - measured * units)
@@ -75,12 +75,12 @@ def _joint(likelihood: Likelihood, values: Values, rows: Rows, frame: Frame) -> 
 
 def _given_x(likelihood: Likelihood, values: Values, rows: Rows, frame: Frame) -> Array:
     """Divides out the density of x, which depends on the slope where true points are uniform along the surface."""
-    blurred = rows._replace(var=rows.var.at[likelihood.p :].add(_BLURRED), limit=None)
+    blurred = rows._replace(var=jnp.asarray(rows.var).at[likelihood.p :].add(_BLURRED), limit=None)
     of_x = likelihood.log_likelihood(values, blurred, frame) + 0.5 * likelihood.q * math.log(2 * math.pi * _BLURRED)
     return _joint(likelihood, values, rows, frame) - rows.weight * of_x
 
 
-def _pointwise(selection: Selection, draws: Array) -> Array:
+def _pointwise(selection: Selection, draws: ParameterDraws) -> Floats:
     """Conditional on the measured x, so that fits with different populations can be compared."""
     fitted = selection.fitted
     likelihood, integrated = fitted.likelihood, fitted.likelihood.population.integrated
@@ -89,7 +89,7 @@ def _pointwise(selection: Selection, draws: Array) -> Array:
         return selection.for_draws(_given_x if along_surface else _joint, draws)
     population, log_shares = population_of(fitted, draws), np.log(noise_shares(fitted, draws))
 
-    def of_few(rows: Rows) -> Array:
+    def of_few(rows: Rows) -> Floats:
         def given(kind: int) -> GivenX:
             noise = with_noise(fitted, draws, covariance_matrices(rows), np.array([[kind]]))
             return GivenX(fitted, draws, population, rows.z[0, : likelihood.p].T, noise)
@@ -102,7 +102,7 @@ def _pointwise(selection: Selection, draws: Array) -> Array:
         of_x = reduce(np.logaddexp, (own[:, None] + given(kind).log_density for kind, own in enumerate(log_shares)))
         return rows.weight * (0.5 * len(likelihood.noisy) * math.log(2 * math.pi) - of_x)
 
-    def of_block(block: Rows) -> Array:
+    def of_block(block: Rows) -> Floats:
         block, pieces = (fitted.frame.standardise(block), np.array_split(np.arange(block.size), -(-block.size // 128)))
         return np.concatenate([of_few(pick(block, piece[None])) for piece in pieces], -1)
 

@@ -19,7 +19,8 @@ from jaxortho._model.posterior import Posterior
 from jaxortho._parameters.choices import spellings_of
 from jaxortho._parameters.needs import Needs
 from jaxortho._rules.rule import Rule, Run
-from jaxortho._runtime.arrays import Array, next_power_of_two
+from jaxortho._runtime.array_types import UNUSED, Array, Floats, Mask
+from jaxortho._runtime.arrays import next_power_of_two
 from jaxortho._runtime.exceptions import require
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Code
@@ -70,7 +71,7 @@ class Grid(Rule):
         return _over_the_grid(self, problem, run)
 
 
-def _evaluate(posterior: Posterior, points: Array, constants: Constants, rows: Rows) -> tuple[Array, None]:
+def _evaluate(posterior: Posterior, points: Floats, constants: Constants, rows: Rows) -> tuple[Floats, None]:
     together = min(max(2**14 // (rows.size * posterior.likelihood.width), 1), len(points))
     together = 1 << (together.bit_length() - 1)
     return jax.lax.map(lambda point: posterior.log_density(point, constants, rows), points, batch_size=together), None
@@ -85,7 +86,7 @@ def _axes(given: list[str], spellings: list[list[str]]) -> list[int]:
     return [given.index(name) for name in names]
 
 
-def _misses(values: Array, margin: Array, low: Array, high: Array) -> Array:
+def _misses(values: Floats, margin: Floats, low: Floats, high: Floats) -> Mask:
     """A handful of values are hypotheses, of which any may win. More are meant to span the posterior."""
     best, step = values[margin.argmax(1)], np.ptp(values) / len(values) * 2
     at_edge = ((best == values.min()) & (best - step > low)) | ((best == values.max()) & (best + step < high))
@@ -100,7 +101,7 @@ def _over_the_grid(rule: Grid, problem: Problem, run: Run) -> Outcome:
     )
     size, (low, high) = math.prod(shape), posterior.parameter_map.box(constants.parameter_table)
 
-    def points(index: Array) -> Array:
+    def points(index: Array) -> Floats:
         along = np.unravel_index(index, shape)
         return np.stack([grid[axis][along[axis]] for axis in order], -1)
 
@@ -123,6 +124,6 @@ def _over_the_grid(rule: Grid, problem: Problem, run: Run) -> Outcome:
         name = list(rule.values)[axis]
         status.flag(Code.GRID_MISSED, _misses(grid[axis], margin, low[:, entry], high[:, entry]), _MISSED.format(name))
     z = points(resample(probability, _DRAWS, np.random.default_rng(run.seed)))[:, None]
-    identity = Target(constants, problem.sample, np.zeros((1, len(order))), np.eye(len(order))[None], None)
+    identity = Target(constants, problem.sample, np.zeros((1, len(order))), np.eye(len(order))[None], UNUSED)
     values = values_at(problem.source.engine, posterior, identity, z)
     return Outcome(values, status, {"probability": probability.reshape(-1, *shape)})

@@ -20,7 +20,8 @@ from jaxortho._model.posterior import Posterior
 from jaxortho._rules.nuts import NUTS
 from jaxortho._rules.rule import Run
 from jaxortho._rules.sampler import Sampler
-from jaxortho._runtime.arrays import Array, matrix_function, put, take
+from jaxortho._runtime.array_types import Array, Floats, Indices, PerSet, SetMatrices, SetVectors
+from jaxortho._runtime.arrays import matrix_function, put, take
 from jaxortho._runtime.exceptions import require_choice, require_count
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Status
@@ -65,8 +66,8 @@ class Laplace(Sampler):
 
 
 def _weigh(
-    posterior: Posterior, t: Array, log_proposal: Array, target: Target, learnt_map: Array
-) -> tuple[Array, Array, Array]:
+    posterior: Posterior, t: Floats, log_proposal: Floats, target: Target, learnt_map: Floats
+) -> tuple[Floats, Floats, Floats]:
     from blackjax.diagnostics import psis_weights
 
     log_density = log_densities(posterior, target, mapped(learnt_map, t))
@@ -75,7 +76,7 @@ def _weigh(
     return log_density, jax.nn.softmax(log_weight), k
 
 
-def _student(rng: np.random.Generator, draws: int, size: int) -> tuple[Array, Array]:
+def _student(rng: np.random.Generator, draws: int, size: int) -> tuple[Floats, Floats]:
     """Opposite pairs of points, and their log density. In many dimensions heavy tails would waste most draws.
 
     The points are spread evenly, by the fractional parts of multiples of square roots of primes (Richtmyer).
@@ -89,13 +90,13 @@ def _student(rng: np.random.Generator, draws: int, size: int) -> tuple[Array, Ar
     return t, -(freedom + size) / 2 * np.log1p(np.square(t).sum(1) / freedom)
 
 
-def _far_points(posterior: Posterior) -> Array:
+def _far_points(posterior: Posterior) -> Floats:
     """Both ways along each axis, but not to a folded sigma's mirror image."""
     folded = posterior.parameter_map.kinds[posterior.parameter_map.sampled_entries] == "folded"
     return FAR_TAIL * np.vstack([np.eye(len(folded)), -np.eye(len(folded))[~folded]])
 
 
-def _refitted(learnt_map: Array, t: Array, weight: Array) -> Array:
+def _refitted(learnt_map: SetMatrices, t: Floats, weight: SetVectors) -> SetMatrices:
     """The affine map to the weighted draws' mean and covariance. Few effective draws change it little."""
     size, mean = t.shape[1], weight @ t
     centred = t - mean[:, None]
@@ -118,7 +119,7 @@ def _by_importance(rule: Laplace, posterior: Posterior, target: Target, run: Run
     t[probes], log_proposal[probes] = far, 1e30
     own, learnt_map = run.engine.for_work(count * work * 32), identity(count, size, False).copy()
 
-    def weigh(members: Array) -> tuple[Array, Array, Array]:
+    def weigh(members: Indices) -> tuple[SetVectors, SetVectors, PerSet]:
         return own.map(_weigh, posterior, take((target, learnt_map), members), work * 8, (t, log_proposal))
 
     log_density, weight, k = weigh(np.arange(count))
@@ -133,7 +134,7 @@ def _by_importance(rule: Laplace, posterior: Posterior, target: Target, run: Run
     z = ((jnp.asarray(t) if own.accelerated else t)[chosen] @ learnt_map[..., :-1].mT + learnt_map[:, None, :, -1])[
         :, None
     ]
-    stats = {"lp": np.take_along_axis(log_density, chosen, 1)[:, None]}
+    stats: dict[str, Array] = {"lp": np.take_along_axis(log_density, chosen, 1)[:, None]}
     diagnostics = {"pareto_k": k, "ess": ess, "by_nuts": ~reached}
     drawn = Draws(z, values_at(own, posterior, target, z), stats, Status.all_ok(count), diagnostics)
     if not len(members := np.flatnonzero(~reached)):
@@ -141,12 +142,12 @@ def _by_importance(rule: Laplace, posterior: Posterior, target: Target, run: Run
     return put(drawn, members, _by_nuts(rule, posterior, take(target, members), run.take(members), k[members]), count)
 
 
-def _by_nuts(rule: Laplace, posterior: Posterior, target: Target, run: Run, k: Array) -> Draws:
+def _by_nuts(rule: Laplace, posterior: Posterior, target: Target, run: Run, k: Floats) -> Draws:
     """Four chains, laid end to end."""
     drawn = NUTS(4, max(-(-rule.draws // 4), 250)).draw(posterior, target, run)
     total = 4 * drawn.z.shape[2]
 
-    def in_one_chain(array: Array) -> Array:
+    def in_one_chain(array: Floats) -> Floats:
         return array.reshape(len(array), 1, total, *array.shape[3:])[:, :, np.arange(rule.draws) * total // rule.draws]
 
     z, values, log_density = map(in_one_chain, (drawn.z, drawn.values, drawn.stats["lp"]))

@@ -103,13 +103,14 @@ def _least_squares(problem: Problem, convention: str) -> Outcome:
         factor = np.square(held / unit)
     else:
         factor = variance
-    root = inverse_root(local.squares)
+    root = inverse_root(local.guide)
     if convention == "calibrated":
         # The noise in the adjusted points makes the Gauss-Newton matrix larger than the Hessian.
         inverse = inverse_root(local.hessian)
-        sandwich = inverse @ inverse.mT @ local.squares @ root
-        root = np.where(optimum.at_bound.any(1)[:, None, None], root, sandwich)
+        sandwich = inverse @ inverse.mT @ local.guide @ root
+        root = np.where(optimum.at_bound[..., None].any(1, keepdims=True), root, sandwich)
     outcome = at_optimum(problem, optimum, root * np.sqrt(factor)[:, None, None])
+    assert outcome.anchor is not None and outcome.cov is not None
     flag_without_signal(outcome.status, problem, optimum, root * np.sqrt(np.maximum(factor, variance))[:, None, None])
     if estimated:
         outcome.values[:, sigma] = np.sqrt(variance) * unit
@@ -129,7 +130,6 @@ def _least_squares(problem: Problem, convention: str) -> Outcome:
                 mswd > BARS_REJECTED_MISFIT**2
             )
             outcome.status.flag(Code.BARS_REJECTED, rejected, lambda member: message.format(mswd[member]))
-    assert outcome.anchor is not None
     usable = outcome.anchor.usable & (variance > 1e-26)  # less is rounding
     anchor = outcome.anchor._replace(values=outcome.values, errors=np.sqrt(diagonal(outcome.cov)), usable=usable)
     return outcome._replace(diagnostics=diagnostics, freedom=outcome.freedom if trusted else freedom, anchor=anchor)

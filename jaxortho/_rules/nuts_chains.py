@@ -23,7 +23,8 @@ from jaxortho._inference.target import Draws, Target, whitened_log_density
 from jaxortho._model.posterior import Posterior
 from jaxortho._rules.nuts import NUTS
 from jaxortho._rules.sampler import ADVICE, judged_chains
-from jaxortho._runtime.arrays import Array, put, take
+from jaxortho._runtime.array_types import Array, Floats, Numbers, PerSet, SetMatrices, SetVectors
+from jaxortho._runtime.arrays import put, take
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Code
@@ -60,18 +61,18 @@ def _half_orbit(size: int) -> tuple[int, float]:
 
 @loops
 def _advance(
-    setting: _Chains, plan: Array, target: Target, learnt_map: Array, seeds: Array, carried: Array
-) -> tuple[Array, Array]:
+    setting: _Chains, plan: Floats, target: Target, learnt_map: Floats, seeds: PerSet, carried: SetVectors
+) -> tuple[SetVectors, SetMatrices]:
     """Iterations `first` to `last` of some chains: their state, and their records (zero elsewhere)."""
     (first, last, warmup, thinning), (acceptance, depth) = plan[:4].astype(int), plan[4:]
     size = target.root.shape[1]
     kernel, longest = blackjax.nuts.build_kernel(), _half_orbit(size)[1]
     start_tuning, tune, _ = dual_averaging(gamma=0.1)
 
-    def log_density(z: Array) -> Array:
+    def log_density(z: Floats) -> Floats:
         return whitened_log_density(setting.posterior, target, mapped(learnt_map, z))
 
-    def chain(seed: Array, carried: Array) -> tuple[Array, Array]:
+    def chain(seed: Array, carried: Floats) -> tuple[Floats, Floats]:
         key = jax.random.key(seed, impl=SPLITMIX)
         # Rough values, which warm-up forgets. The true ones would take a second gradient to compile.
         middle = HMCState(jnp.zeros(size), -0.5 * size - depth, jnp.zeros(size))
@@ -104,15 +105,15 @@ def _advance(
 
 
 def _run(
-    engine: Engine, setting: _Chains, target: Target, learnt_map: Array, seeds: Array, attempt: Attempt, most: int
-) -> Array:
+    engine: Engine, setting: _Chains, target: Target, learnt_map: Floats, seeds: Array, attempt: Attempt, most: int
+) -> Floats:
     """All iterations, in pieces short enough for Ctrl-C and the progress bar."""
     members, chains = seeds.shape
     if not engine.batch and not engine.vectorise:
         seeds = seeds.T  # each chain is a task of its own
     size = target.root.shape[2]
     carried = np.zeros((*seeds.shape, 2 * size + 6))
-    records: Array = None
+    records: Numbers = None
     work = target.work(setting.posterior) * seeds.shape[1]
     total, first = min(attempt.warmup + attempt.thinning * setting.draws, most), 0
     length = max(2**21 * (64 if engine.accelerated else 1) // (work * attempt.thinning**2), 1)
@@ -144,11 +145,11 @@ def _start(
     engine: Engine,
     posterior: Posterior,
     target: Target,
-    learnt_map: Array,
-    seeds: Array,
+    learnt_map: Floats,
+    seeds: PerSet,
     number: int,
     most: int,
-) -> tuple[Engine, Array]:
+) -> tuple[Engine, Floats]:
     """The attempt with this `number`, for at `most` so many iterations: where it ran, and its records."""
     own = engine.for_work(len(seeds) * target.work(posterior) * (32 if engine.batch else 1))
     if rule.chain_method != "auto":
@@ -166,7 +167,7 @@ def _bends(posterior: Posterior, size: int) -> bool:
     return posterior.likelihood.curved and size <= 10
 
 
-def _identity_map(posterior: Posterior, target: Target) -> Array:
+def _identity_map(posterior: Posterior, target: Target) -> Floats:
     members, _, size = target.root.shape
     return identity(members, size, _bends(posterior, size))
 
@@ -178,7 +179,7 @@ def rehearse(rule: NUTS, engine: Engine, posterior: Posterior, target: Target) -
     )
 
 
-def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target, seeds: Array) -> Draws:
+def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target, seeds: PerSet) -> Draws:
     """`seeds` has one number for each data set."""
     count, result = len(seeds), None
     pending, size, learnt_map = np.arange(count), target.root.shape[2], _identity_map(posterior, target)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxortho._inference.outcome import Outcome
 from jaxortho._inference.problem import Problem
 from jaxortho._parameters.needs import Needs
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Indices, PerSet
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.exceptions import require_choice
 
@@ -18,16 +18,16 @@ class Run(NamedTuple):
 
     engine: Engine
     seed: int
-    numbers: Array  # each data set's place in its batch
+    numbers: PerSet  # each data set's place in its batch
     predictors: tuple[str, ...]  # their names
 
     @property
-    def seeds(self) -> Array:
+    def seeds(self) -> PerSet:
         """One for each data set, which does not depend on the others in its chunk."""
         first = np.random.SeedSequence(self.seed).generate_state(1)
         return first + self.numbers.astype(np.uint32) * np.uint32(0x85EBCA6B)
 
-    def take(self, members: Array) -> "Run":
+    def take(self, members: Indices) -> "Run":
         return self._replace(numbers=self.numbers[members])
 
 

@@ -17,7 +17,8 @@ from jaxortho._model.posterior import Posterior
 from jaxortho._model.shortcuts import Shortcut
 from jaxortho._parameters.needs import Needs
 from jaxortho._rules.rule import CalibratedRule, Run
-from jaxortho._runtime.arrays import Array, namespace, put, take
+from jaxortho._runtime.array_types import Array, Floats, Indices
+from jaxortho._runtime.arrays import namespace, put, take
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.status import Code, Status
 from jaxortho._thresholds import (
@@ -62,7 +63,7 @@ class Sampler(CalibratedRule):
         if not len(finite):
             return without_fitting(replace(problem, status=failures, no_answer=~failures.ok), self.draw_shape)
 
-        def draw(target: Target, members: Array) -> Draws:
+        def draw(target: Target, members: Indices) -> Draws:
             return self.draw(posterior, target, run.take(finite[members]))
 
         drawn = draw_with_stand_ins(problem.take(finite), take(mode, finite), draw, self.passes_over(problem))
@@ -79,7 +80,7 @@ class Sampler(CalibratedRule):
 ADVICE = "The data may say little about some parameter: give it a prior, fix it, or ask for more draws."
 
 
-def judged_chains(engine: Engine, posterior: Posterior, target: Target, z: Array, stats: dict[str, Array]) -> Draws:
+def judged_chains(engine: Engine, posterior: Posterior, target: Target, z: Floats, stats: dict[str, Array]) -> Draws:
     """Markov chains z, (data sets, chains, draws, sampled), with their values, diagnostics and verdict."""
     values, (count, chains, draws, _) = values_at(engine, posterior, target, z), z.shape
     found = convergence(namespace(values).moveaxis(values, -1, 1)[:, posterior.estimated])

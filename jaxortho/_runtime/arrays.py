@@ -7,20 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-# A NumPy array on the host, or a JAX array on an accelerator or inside a kernel.
-Array = Any
+from jaxortho._runtime.array_types import Array, Floats, Indices, Numbers, SetMatrices, SetVectors
 
 
 def namespace(*arrays: Array) -> Any:
     return jnp if any(type(array) is not np.ndarray and isinstance(array, jax.Array) for array in arrays) else np
 
 
-def take(tree: Any, members: Array) -> Any:
+def take(tree: Any, members: Indices | slice) -> Any:
     """Select data sets. A leading axis of length 1 is shared by all, and stays."""
     return jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else leaf[members], tree)
 
 
-def put(tree: Any, members: Array, part: Any, count: int) -> Any:
+def put(tree: Any, members: Indices, part: Any, count: int) -> Any:
     """`tree` with some of its `count` data sets replaced. With no tree yet, the others are blank."""
     if len(members) == count:
         return part
@@ -52,7 +51,7 @@ def next_power_of_two(size: int) -> int:
     return 1 << max(int(size) - 1, 0).bit_length()
 
 
-def diagonal(matrix: Array) -> Array:
+def diagonal(matrix: Floats) -> Floats:
     return matrix.diagonal(axis1=-2, axis2=-1)
 
 
@@ -60,11 +59,11 @@ def outer(left: Array, right: Array) -> Array:
     return left[..., :, None] * right[..., None, :]
 
 
-def matvec(matrix: Array, vector: Array) -> Array:
+def matvec(matrix: Floats, vector: Floats) -> Floats:
     return (matrix @ vector[..., None])[..., 0]
 
 
-def weighted_quantile(values: Array, weight: Array, share: Array) -> Array:
+def weighted_quantile(values: Floats, weight: Floats, share: Numbers) -> Floats:
     """The quantile along the last axis, with ties between two values split evenly. `share` may add leading axes."""
     order = np.argsort(values, axis=-1)
     ordered = np.take_along_axis(values, order, -1)
@@ -72,10 +71,10 @@ def weighted_quantile(values: Array, weight: Array, share: Array) -> Array:
     goal = share * total[..., -1:]
     ends = [np.argmax(total >= goal * nudge, -1)[..., None] for nudge in (1 - 1e-12, 1 + 1e-12)]
     ordered = np.broadcast_to(ordered, (*goal.shape[:-1], values.shape[-1]))
-    return sum(np.take_along_axis(ordered, end, -1)[..., 0] for end in ends) / 2
+    return np.mean([np.take_along_axis(ordered, end, -1)[..., 0] for end in ends], 0)
 
 
-def scaled_eigh(matrix: Array) -> tuple[Array, Array]:
+def scaled_eigh(matrix: SetMatrices) -> tuple[SetVectors, SetMatrices]:
     """Eigenvalues at unit diagonal, and `axes` with `axes.T @ matrix @ axes` equal to them."""
     matrix = np.where(np.isfinite(matrix), matrix, 0.0)
     size = np.sqrt(np.abs(diagonal(matrix)))
@@ -84,30 +83,30 @@ def scaled_eigh(matrix: Array) -> tuple[Array, Array]:
     return eigenvalues, vectors / size[..., None]
 
 
-def inverse_root(matrix: Array) -> Array:
+def inverse_root(matrix: SetMatrices) -> SetMatrices:
     """`root` with `root @ root.T` the inverse of a curvature matrix, made positive if need be."""
     eigenvalues, axes = scaled_eigh(matrix)
     return axes / np.sqrt(np.maximum(np.abs(eigenvalues), 1e-15))[..., None, :]
 
 
-def matrix_function(matrix: Array, function: Callable[[Array], Array]) -> Array:
+def matrix_function(matrix: SetMatrices, function: Callable[[Array], Array]) -> SetMatrices:
     """The symmetric matrix with `function` applied to its eigenvalues."""
     eigenvalues, axes = np.linalg.eigh(np.where(np.isfinite(matrix), matrix, 0.0))
     return (axes * function(eigenvalues)[..., None, :]) @ axes.mT
 
 
-def upper_factor(matrix: Array) -> Array:
+def upper_factor(matrix: SetMatrices) -> SetMatrices:
     """The R of a QR factorisation."""
     return namespace(matrix).linalg.qr(matrix, mode="r")
 
 
-def lower_root(root: Array) -> Array:
+def lower_root(root: SetMatrices) -> SetMatrices:
     """The Cholesky factor of `root @ root.T`, without forming that product."""
     upper = upper_factor(root.mT)
     return upper.mT * np.where(diagonal(upper) < 0, -1.0, 1.0)[..., None, :]
 
 
-def groups(*traits: Array) -> Iterator[Array]:
+def groups(*traits: Numbers) -> Iterator[Array]:
     """The data sets that agree in every trait, which therefore share a structure."""
     table = np.column_stack(traits)
     if (table == table[:1]).all():

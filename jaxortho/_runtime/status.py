@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Numbers, PerSet
 
 
 class Code(IntEnum):
@@ -31,15 +31,15 @@ class Code(IntEnum):
 class Status(NamedTuple):
     """Arrays over data sets. A message is empty while all is well."""
 
-    code: Array
-    message: Array
+    code: Numbers
+    message: PerSet
 
     @staticmethod
     def all_ok(members: int) -> "Status":
         return Status(np.zeros(members, int), np.full(members, "", object))
 
     @property
-    def ok(self) -> Array:
+    def ok(self) -> Numbers:
         return self.code == 0
 
     def copy(self) -> "Status":

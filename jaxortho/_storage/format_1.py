@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxortho._results.figures import no_sentences
-from jaxortho._runtime.arrays import Array
+from jaxortho._runtime.array_types import Array
 from jaxortho._runtime.status import Code
 from jaxortho._storage.archive import decode
 

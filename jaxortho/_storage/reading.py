@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from jaxortho._data.dataset import Dataset, Layout
 from jaxortho._data.frame import Frame
 from jaxortho._data.members import Members
@@ -16,7 +18,6 @@ from jaxortho._pipeline.fits import Fits
 from jaxortho._results.figures import Calibrated, Catalogue, Figures
 from jaxortho._results.fit import Fit, Fitted
 from jaxortho._results.summary import Frozen
-from jaxortho._runtime.arrays import Array
 from jaxortho._runtime.status import Status
 from jaxortho._storage.absent import AbsentFunction, AbsentPrior
 from jaxortho._storage.names import (
@@ -81,7 +82,7 @@ def _data(saved: Mapping[str, Any]) -> Any:
     return _record(Dataset, saved, DATA, layout=_record(Layout, saved["columns"], COLUMNS))
 
 
-def _members(keys: Array, saved: Any) -> Members:
+def _members(keys: np.ndarray, saved: Any) -> Members:
     if isinstance(saved, list):
         return Members(keys, listed=[own if isinstance(own, str) else _data(own) for own in saved])
     return Members(keys, stacked=_data(saved))
