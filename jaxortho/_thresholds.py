@@ -19,6 +19,8 @@ MAX_NOISY = 8
 
 # Starts, default priors and findings rest on a sample of so many rows, which gives a spread to about 1%.
 SAMPLE_ROWS = 4096
+# A covariance may be this far from symmetric or from definite, as a correlation, since users round what they save.
+ASYMMETRY, INDEFINITENESS = 1e-5, 1e-6
 # A bar beyond this many of its column's spreads says nothing of where the row lies, so it must set no scale.
 HUGE_BAR = 2
 
@@ -60,6 +62,9 @@ FAR_ROW = 5
 MOST_PREDICTORS_TO_SCAN = 5
 # So many of the deepest are narrowed down. On 5,000 small designs, that always found the least.
 VALLEYS = 4
+# Another valley is tried if the scan comes within this factor of the best there: for one predictor and over 32 rows,
+# where valleys are wide, and for several, where the scan is sparse.
+RIVAL_VALLEY, RIVAL_DIRECTION = 2.0, 3
 # An optimum is trusted if its chi-square suits the bars, to this p-value on either side.
 SUITS_THE_BARS = 0.001
 # Or if it leaves only this share of y's sum of squares, and either lies this near the start, in units of the start,
@@ -78,6 +83,9 @@ ENTANGLED, ONLY_ROUNDING = 1e-10, 1e-25
 PROGRESS_STEPS, STRETCHES_AHEAD = 30, 30
 # A failed step of least squares is corrected so often, once a search has shown itself hard by taking so many.
 STEP_CORRECTIONS, PLAIN_STEPS = 2, 10
+# In squared standard errors still to go: a search that can get no further has converged below the first. One that was
+# given up while it still moved must be below the second. No step is worth trying below the third.
+STUCK_NEAR_ENOUGH, CREEPING_NEAR_ENOUGH, NOT_WORTH_A_STEP = 1e-2, 1e-6, 1e-4
 # L-BFGS only has to come near. Newton's method goes on from wherever it stops.
 MOST_LBFGS_STEPS = 400
 # A nearest point takes a few steps. A row that needs more is at a kink or an edge, and is left there.
@@ -115,8 +123,7 @@ FOLLOWING_DAMPING = 0.01  # times rows**0.75, which keeps the loss from a straig
 
 # --- Draws
 
-# R-hat may exceed 1 by this (Vehtari et al. 2021), or by the second over a chain's length, as short chains scatter
-# more.
+# R-hat may exceed 1 by this (Vehtari et al. 2021), or by the second over the length of chains that are short.
 RHAT_EXCESS, RHAT_OF_SHORT_CHAINS = 0.01, 10
 # So many draws must be effective, which gives a 95% interval's ends to a seventh of an error, or this share of few.
 LEAST_EFFECTIVE_DRAWS, LEAST_EFFECTIVE_SHARE = 400, 0.1
@@ -140,16 +147,23 @@ GRID_PILE, GRID_HYPOTHESES = 0.9, 5
 OPTIMUM_AT_A_BOUND, DRAWS_AT_A_BOUND = 1e-3, 0.15
 # In standard errors: a batch's member, fitted again, is the same within this. Draws differ between machines.
 SAME_OPTIMUM, SAME_DRAWS = 1e-3, 0.5
+# Orthogonal distances are said to depend on the units once the columns' spreads differ by this factor.
+UNLIKE_SPREADS = 100
 # The p-value below which distances are said not to be normal.
 NOT_NORMAL_DISTANCES = 0.01
 
-# --- Calibration. Patterns in the residuals. Each is judged by a z-score, and by its size: many rows make every flaw
-# significant.
+# --- Calibration. Patterns in the residuals, judged by a z-score and by size: many rows make every flaw significant.
 
 # Fewer rows than this, beyond one for each parameter, show no pattern.
 LEAST_SPARE_ROWS = 8
 # Below this mean square, the residuals are only rounding.
 ROUNDING = 1e-4
+# A row counts less in a pattern once its bar's variance is this many times its column's, as it has no place
+# to speak of.
+PLACELESS = 4
+# Where the scatter grows to one side, a bend needs this much more evidence. Uneven scatter at limits needs
+# only this share.
+DOUBT_OF_A_BEND, DOUBT_AT_LIMITS = 0.6, 0.8
 # The z-score of a finding, before it is raised for the number of columns tried. About 1% of sound fits have any.
 FINDING_Z = 3.3
 # The z-score from which a cure is applied. It is lower, since a needless cure costs only a little precision.
@@ -182,6 +196,9 @@ TREND_SHARE, TREND_ROWS = 1.5, 70.0
 # The best line through a bend rests on the furthest rows, and on those that the sample lacks. It gets the tails of
 # Student's t on as many rows as carry it, but no fewer than these.
 LEAST_FREEDOM = 4.0
+# A posterior is Student's t, whose variance exceeds its curvature's by about this over the rows. That is not
+# added twice.
+POSTERIOR_EXCESS = 4.5
 # No combination of parameters gets less than this share of the model's variance.
 LEAST_FLOOR = 0.25
 
@@ -191,6 +208,11 @@ LEAST_FLOOR = 0.25
 MOST_DECIDING_ROWS = 5
 # Below this influence, a row moves no parameter by half a standard error.
 HARMLESS_INFLUENCE = 0.25
+# A row is looked at if its squared residual exceeds this, or its leverage this many times the mean, within
+# these limits.
+SUSPECT_RESIDUAL, SUSPECT_LEVERAGE, SUSPECT_LEVERAGE_RANGE = 9.0, 4.5, (0.15, 0.75)
+# Rows with this share of the greatest reach are at one place, as a placeholder with noise puts them.
+SAME_PLACE = 0.9
 # The leverage that the rows of a crowd have together.
 CROWD_LEVERAGE = 0.75
 # A second look is taken once the bars are rescaled by this factor, and one row has the influence of half the leverage.
@@ -204,6 +226,8 @@ DECIDING_SCATTER, DECIDING_SCATTER_MOVE = 1.5, 15.0
 # How far each lies from the others' fit, as a normal score. Noise that grows with x gives a few in a hundred
 # samples a last row that moves the slope, but seldom one so far off.
 DECIDING_DISTANCE = 5.0
+# Scatter that grows towards a row may well have grown further at that row, so that growth is raised to this power.
+FURTHER_GROWTH = 1.3
 # Far out in x, where the others' fit has this many times the variance of a row, less distance is enough. For a set, it
 # is this times the square of its size.
 FAR_OUT, FAR_OUT_DISTANCE = 10.0, 2.8
@@ -227,3 +251,7 @@ TOLERATED_BIAS = 1.0
 # Smoothed bars have so many knots, which follow any usual function of the value.
 BAR_KNOTS = 9
 ROWS_A_KNOT = 8  # with fewer, a knot pools its neighbours' rows, so that no row sets its own weight
+# A bias of half a standard error, squared, is worth its own sentence in the summary.
+NOTED_BIAS = 0.25
+# A bound presses on a parameter once its transform gives this share of the posterior's precision.
+PRESSED_BY_A_BOUND = 0.05

@@ -19,7 +19,7 @@ from jaxortho._calibration.runner import KernelRunner
 from jaxortho._calibration.sandwich import covariances, few_rows_factor
 from jaxortho._runtime.array_types import Array, Numbers, PerSet, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.arrays import matrix_function, matvec, outer
-from jaxortho._thresholds import LEAST_FLOOR
+from jaxortho._thresholds import LEAST_FLOOR, POSTERIOR_EXCESS
 
 
 class Adjustment(NamedTuple):
@@ -74,7 +74,7 @@ def for_surface(case: Case, signs: Signs, corrected: Corrected | None) -> Adjust
     trust = _Trust()
     if case.terms.needs.unbounded:
         # A posterior is Student's t, and so wider than its curvature says by about this.
-        trust = trust._replace(allowed=np.nan_to_num(1 / spare - 1 + 4.5 / sums.information))
+        trust = trust._replace(allowed=np.nan_to_num(1 / spare - 1 + POSTERIOR_EXCESS / sums.information))
     if signs.uneven.found.any():
         trust = trust._replace(floor=np.where(signs.uneven.found, _least_floor(case, evidence.cov), 1.0))
     if signs.bend.suspected.any():

@@ -16,6 +16,7 @@ from jaxortho._model.posterior import Posterior
 from jaxortho._parameters.parameter_map import Role
 from jaxortho._runtime.array_types import Floats, Indices, Mask, Position, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.arrays import lower_root, matrix_function, matvec, take
+from jaxortho._thresholds import PRESSED_BY_A_BOUND
 
 
 class Coordinates(NamedTuple):
@@ -94,4 +95,4 @@ def prior_of(problem: Problem, anchor: Anchor, at: Coordinates, given: bool) -> 
     of_sigma = posterior.parameter_map.entries_of(Role.SCATTER)
     bounded = np.isin(posterior.parameter_map.kinds, ("above", "below", "between")) & posterior.of_surface
     sigma_share = np.clip((shares * of_sigma).max(1, keepdims=True), 0.0, 1.0)
-    return LocalPrior(matvec(at.root.mT, slope), precision, sigma_share, (shares * bounded > 0.05).any(1))
+    return LocalPrior(matvec(at.root.mT, slope), precision, sigma_share, (shares * bounded > PRESSED_BY_A_BOUND).any(1))

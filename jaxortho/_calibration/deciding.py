@@ -31,6 +31,7 @@ from jaxortho._thresholds import (
     DOMINANT_INFLUENCE,
     FAR_OUT,
     FAR_OUT_DISTANCE,
+    FURTHER_GROWTH,
     INFLATED_BARS,
 )
 
@@ -170,9 +171,9 @@ def deciding_rows(
     of_sigma = (np.sqrt(growth) - 1) * np.sqrt(2 * others) * (growth > DECIDING_SCATTER) * has_sigma
     only_sigma = (of_sigma > DECIDING_SCATTER_MOVE) & (move.max(-1) <= DECIDING_MOVE)
     move = np.concatenate([move, np.where(only_sigma, of_sigma, 0.0)[..., None]], -1)
-    # Scatter that grows towards a row may well have grown further at that row, hence the power.
+
     extrapolation, raised = variances(design)
-    distance = abs(pull - step @ design.mT) / np.sqrt((1 + extrapolation) * raised**1.3 * noise[..., None])
+    distance = abs(pull - step @ design.mT) / np.sqrt((1 + extrapolation) * raised**FURTHER_GROWTH * noise[..., None])
     far = (distance > beyond(DECIDING_DISTANCE)) | (extrapolation > FAR_OUT * chosen.sum(1, keepdims=True) ** 2) & (
         distance > beyond(FAR_OUT_DISTANCE)
     )

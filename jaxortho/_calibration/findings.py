@@ -15,6 +15,8 @@ from jaxortho._thresholds import (
     BARS_HOLD_NOISE,
     BEND,
     CURE_Z,
+    DOUBT_AT_LIMITS,
+    DOUBT_OF_A_BEND,
     FINDING_Z,
     MISFIT,
     ROWS_AT_AN_EDGE,
@@ -62,8 +64,8 @@ def signs_of(patterns: Patterns, excess: PerSet, enough_rows: SetMask) -> Signs:
     one_sided = uneven.suspected & (uneven.where < patterns.uneven.z.shape[1] // 2)
     return Signs(
         uneven,
-        judge(patterns.uneven_at_limits, UNEVEN_SCATTER, doubt=0.8),
-        judge(patterns.bend, BEND, doubt=1 + 0.6 * one_sided),
+        judge(patterns.uneven_at_limits, UNEVEN_SCATTER, doubt=DOUBT_AT_LIMITS),
+        judge(patterns.bend, BEND, doubt=1 + DOUBT_OF_A_BEND * one_sided),
         judge(patterns.bars_follow, BARS_FOLLOW),
         judge(patterns.bars_hold_noise, BARS_HOLD_NOISE, 1),
         judge(patterns.bars_differ, BARS_DIFFER, -1),

@@ -13,7 +13,7 @@ from jaxortho._calibration.weighted import TINY, Bag, Projection
 from jaxortho._model.likelihood import Surface
 from jaxortho._runtime.array_types import Array, Floats, Numbers, OverRows, PerSet, SetRows
 from jaxortho._runtime.arrays import namespace
-from jaxortho._thresholds import MOST_LEVERAGE
+from jaxortho._thresholds import MOST_LEVERAGE, PLACELESS
 
 _MOST_PREDICTORS = 8  # that are tried one by one; the fitted y stands for the others
 
@@ -55,8 +55,8 @@ class _Places(NamedTuple):
 def patterns_of(surface: Surface, found: Residuals, regression: Projection, leverage: SetRows) -> Patterns:
     """`regression` is on the design. Of several responses, the first is looked at for a bend."""
     xp, weight = namespace(found.pull), found.weight
-    if xp is not np or found.bars.max() > 4:  # a row with huge bars has no place to speak of
-        weight = weight * xp.minimum(xp.square(4 / (found.bars.max(0) + 1e-9)), 1.0)
+    if xp is not np or found.bars.max() > PLACELESS:
+        weight = weight * xp.minimum(xp.square(PLACELESS / (found.bars.max(0) + 1e-9)), 1.0)
     if surface.noise.has_outliers:
         weight = weight * (found.information > 0.5)
     if found.limit is not None:

@@ -18,7 +18,7 @@ from jaxortho._results.figures import Calibrated, Method
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Code, Status
-from jaxortho._thresholds import LEAST_SPARE_ROWS, ROUNDING
+from jaxortho._thresholds import LEAST_SPARE_ROWS, NOTED_BIAS, ROUNDING
 
 
 def calibrate(terms: Terms, engine: Engine, posed: Posed, outcome: Outcome) -> Outcome:
@@ -65,7 +65,7 @@ def _review(case: Case, report: Calibrated, status: Status) -> Adjustment | None
         return None
     report.method[case.sound] = Method.SANDWICH.value
     if case.least_squares and case.surface.curved:
-        report.method[case.sound & (np.square(curvature_bias(case)).sum(1) > 0.25)] = Method.BIAS_INCLUDED.value
+        report.method[case.sound & (np.square(curvature_bias(case)).sum(1) > NOTED_BIAS)] = Method.BIAS_INCLUDED.value
     if corrected and case.least_squares:
         report.method[corrected.solved] = Method.BIAS_INCLUDED.value
     elif corrected:

@@ -10,7 +10,15 @@ from jaxortho._calibration.sandwich import scores_of
 from jaxortho._calibration.weighted import TINY, Bag
 from jaxortho._runtime.array_types import Floats, OverRows, SetMatrices, SetRows, SetVectors
 from jaxortho._runtime.arrays import namespace
-from jaxortho._thresholds import CROWD_LEVERAGE, HARMLESS_INFLUENCE, MOST_DECIDING_ROWS
+from jaxortho._thresholds import (
+    CROWD_LEVERAGE,
+    HARMLESS_INFLUENCE,
+    MOST_DECIDING_ROWS,
+    SAME_PLACE,
+    SUSPECT_LEVERAGE,
+    SUSPECT_LEVERAGE_RANGE,
+    SUSPECT_RESIDUAL,
+)
 
 
 class Suspects(NamedTuple):
@@ -37,15 +45,15 @@ def deserve_a_look(found: Residuals, leverage: OverRows, count: Floats) -> OverR
     influential = influence_of(found, leverage) > HARMLESS_INFLUENCE
     if xp is np and not influential.any() and np.vecdot(leverage, found.weight).max() < CROWD_LEVERAGE:
         return influential  # as in most blocks of a large data set
-    far = (found.pull * found.pull).sum(0) > xp.minimum(9.0, count / 3) * (1 - leverage)
-    far_out = leverage * found.weight > xp.clip(4.5 * len(found.design) / count, 0.15, 0.75)
+    far = (found.pull * found.pull).sum(0) > xp.minimum(SUSPECT_RESIDUAL, count / 3) * (1 - leverage)
+    far_out = leverage * found.weight > xp.clip(SUSPECT_LEVERAGE * len(found.design) / count, *SUSPECT_LEVERAGE_RANGE)
     return (far | far_out) & influential | _crowd(found, leverage)
 
 
 def _crowd(found: Residuals, leverage: OverRows) -> OverRows:
     """The rows at the furthest place, if together they fix the fit there. A placeholder such as -999 makes many."""
     reach = leverage * found.variance[0] * (found.weight > 0)  # as if all rows had one error
-    furthest = found.weight * (reach >= 0.9 * reach.max(-1, keepdims=True))
+    furthest = found.weight * (reach >= SAME_PLACE * reach.max(-1, keepdims=True))
     count, share = furthest.sum(-1, keepdims=True), (furthest * leverage).sum(-1, keepdims=True)
     return (furthest > 0) & (share > CROWD_LEVERAGE) & (count > 1) & (4 * count < found.weight.sum(-1, keepdims=True))
 

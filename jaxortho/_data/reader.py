@@ -14,7 +14,7 @@ from jaxortho._runtime.array_types import UNUSED, Array, Floats, Mask, SetMatric
 from jaxortho._runtime.arrays import namespace
 from jaxortho._runtime.exceptions import DataError, name_rows, require
 from jaxortho._runtime.status import Code, Status
-from jaxortho._thresholds import MAX_MAGNITUDE
+from jaxortho._thresholds import ASYMMETRY, INDEFINITENESS, MAX_MAGNITUDE
 
 
 def blocks(
@@ -119,8 +119,8 @@ class _Reader:
         var = cov.diagonal(axis1=2, axis2=3)
         self.fault(xp.any(var < 0, 2), "cov has a negative variance")
         bound = xp.sqrt(var[..., None] * var[..., None, :])
-        self.fault((abs(cov - cov.mT) > 1e-5 * bound).any((2, 3)), "cov is not symmetric")
-        self.fault((abs(cov) > (1 + 1e-6) * bound).any((2, 3)), "cov is not positive semi-definite")
+        self.fault((abs(cov - cov.mT) > ASYMMETRY * bound).any((2, 3)), "cov is not symmetric")
+        self.fault((abs(cov) > (1 + INDEFINITENESS) * bound).any((2, 3)), "cov is not positive semi-definite")
         if width > 2:
             self.check_definite(np.asarray(cov), "cov")
         return var.mT, {(i, j): cov[..., i, j] for j in range(width) for i in range(j)}
@@ -129,9 +129,9 @@ class _Reader:
         sd = np.sqrt(matrices.diagonal(axis1=2, axis2=3))
         corr = np.nan_to_num(matrices / (sd[..., None] * sd[..., None, :]), posinf=0.0, neginf=0.0)
         try:
-            np.linalg.cholesky(corr + 1e-6 * np.eye(corr.shape[-1]))
+            np.linalg.cholesky(corr + INDEFINITENESS * np.eye(corr.shape[-1]))
         except np.linalg.LinAlgError:
-            self.fault(np.linalg.eigvalsh(corr)[..., 0] < -1e-6, f"{label} is not positive semi-definite")
+            self.fault(np.linalg.eigvalsh(corr)[..., 0] < -INDEFINITENESS, f"{label} is not positive semi-definite")
 
     def check(self, values: SetVectors, label: str, low: float, high: float = MAX_MAGNITUDE) -> None:
         if values.min() >= low and values.max() <= high:

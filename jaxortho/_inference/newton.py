@@ -25,7 +25,15 @@ from jaxortho._runtime.array_types import (
     SetVectors,
 )
 from jaxortho._runtime.arrays import diagonal, matvec, outer, put, scaled_eigh, take
-from jaxortho._thresholds import PLAIN_STEPS, PROGRESS_STEPS, STEP_CORRECTIONS, STRETCHES_AHEAD
+from jaxortho._thresholds import (
+    CREEPING_NEAR_ENOUGH,
+    NOT_WORTH_A_STEP,
+    PLAIN_STEPS,
+    PROGRESS_STEPS,
+    STEP_CORRECTIONS,
+    STRETCHES_AHEAD,
+    STUCK_NEAR_ENOUGH,
+)
 
 
 class Local(NamedTuple):
@@ -108,7 +116,9 @@ def minimise(
         precise &= local.finite
         finished = precise | stalled | (radius < 1e-15) | gives_up
         if finished.any():
-            converged = precise | (local.finite & (decrement < np.where(gives_up, 1e-6, 1e-2) * unit))
+            converged = precise | (
+                local.finite & (decrement < np.where(gives_up, CREEPING_NEAR_ENOUGH, STUCK_NEAR_ENOUGH) * unit)
+            )
             step = np.where(precise[:, None], trial - position, 0.0)
             ended = np.flatnonzero(finished)
             own = Optimum(position, local, step, converged, held)
@@ -121,7 +131,11 @@ def minimise(
             damping, radius, size, decrement, unit, axes, curvature = take(state, going)
         there, length = evaluate(trial, members), _length(size if bold else None, trial - position)
         for _ in range(STEP_CORRECTIONS if local.squares is not None and iteration > PLAIN_STEPS else 0):
-            if len(off := np.flatnonzero(there.finite & (there.value >= local.value) & (decrement > 1e-4 * unit))):
+            if len(
+                off := np.flatnonzero(
+                    there.finite & (there.value >= local.value) & (decrement > NOT_WORTH_A_STEP * unit)
+                )
+            ):
                 back = _to_the_floor(take(there, off), size[off], length[off], damping[off], bold)
                 trial[off] = np.clip(trial[off] - back, low[off], high[off])
                 there = put(there, off, evaluate(trial[off], members[off]), len(members))
@@ -134,7 +148,7 @@ def minimise(
         else:
             moved = np.flatnonzero(better)
             position, local = put((position.copy(), local), moved, _pick((trial, there), moved), len(members))
-        stalled = ~better & (decrement < 1e-4 * unit)
+        stalled = ~better & (decrement < NOT_WORTH_A_STEP * unit)
         damping = np.where(better, damping / 5 * (damping > 1e-13), damping)
     return result
 

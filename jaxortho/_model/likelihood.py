@@ -17,13 +17,11 @@ from jaxortho._model.shortcuts import Shortcut
 from jaxortho._model.user_function import UserFunction
 from jaxortho._parameters.parameter_map import UNMIXED, ParameterMap
 from jaxortho._parameters.shapes import Shapes, Values
-from jaxortho._runtime.array_types import Array, Numbers, OverRows
+from jaxortho._runtime.array_types import Array, Numbers, OverRows, PerRow
 
 
 @dataclass(frozen=True, kw_only=True)
 class Likelihood:
-    """A model's structure, which is all that compiled code depends on."""
-
     has_surface: ClassVar[bool] = False
     allows: ClassVar[Shortcut] = Shortcut.NONE
     defined_everywhere: ClassVar[bool] = False
@@ -49,6 +47,7 @@ class Likelihood:
 
     @property
     def noiseless(self) -> tuple[int, ...]:
+        """The other predictors."""
         return tuple(column for column in range(self.p) if column not in self.noisy)
 
     @property
@@ -82,10 +81,10 @@ class Likelihood:
         )
 
     def resolve(self, values: Values, constants: Constants) -> Values:
-        """Add the parameters that follow from those in the space."""
+        """Add the parameters that follow from those in the parameter map."""
         return values
 
-    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> Array:
+    def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> PerRow:
         """For each row, in standardised units."""
         raise NotImplementedError
 
@@ -112,19 +111,19 @@ class Surface(Likelihood):
         """The surface's y at standardised x, given as one array for each column."""
         raise NotImplementedError
 
-    def equation(self, values: Values, z: Array, frame: Frame) -> tuple[Array, Array]:
+    def equation(self, values: Values, z: OverRows, frame: Frame) -> tuple[Array, Array]:
         """F(z), which is 0 on the surface: (equations, rows). Also its normal, dF/dz: (equations, columns, rows)."""
         raise NotImplementedError
 
-    def design(self, values: Values, directions: Values, z: Array, frame: Frame) -> Array:
+    def design(self, values: Values, directions: Values, z: OverRows, frame: Frame) -> Array:
         """Minus F's derivative along each of `directions` in the parameters: (directions, equations, rows)."""
         raise NotImplementedError
 
-    def mean_distance(self, values: Values, rows: Rows, frame: Frame, shift: Array) -> Numbers:
+    def mean_distance(self, values: Values, rows: Rows, frame: Frame, shift: OverRows) -> Numbers:
         """The mean of F's distance for rows whose nearest points lie at `shift`. It is 0 unless the surface bends."""
         return 0.0
 
-    def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[Array, Array]:
+    def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[OverRows, PerRow]:
         """Each row's expected true point (columns, rows), and its probability of being an outlier."""
         raise NotImplementedError
 
@@ -136,6 +135,6 @@ class Surface(Likelihood):
         """One step from `foot` towards the nearest point, where `residuals` depends on it."""
         return foot
 
-    def residuals(self, values: Values, rows: Rows, frame: Frame, foot: Any) -> tuple[Array, Array]:
+    def residuals(self, values: Values, rows: Rows, frame: Frame, foot: Any) -> tuple[OverRows, PerRow]:
         """Signed distances in errors (responses, rows), and each row's squared distance."""
         raise NotImplementedError

@@ -70,28 +70,21 @@ def _pose(job: Job, locator: Locator | None) -> list[Posed]:
     request.model.check(request, found, faults)
     if found.low.limit is not None and not request.model.priors:
         one_sided = found.has_limits & np.equal(found.low.limit, np.asarray(found.high.limit))[:, 0]
-        faults.flag(
-            Code.BAD_DATA,
-            one_sided,
-            "Every row is a limit on the same side, which cannot place the surface. Give priors.",
-        )
+        cause = "Every row is a limit on the same side, which cannot place the surface. Give priors."
+        faults.flag(Code.BAD_DATA, one_sided, cause)
     if job.faults is None and not faults.ok[0]:
         raise DataError(faults.message[0])
     sound = np.flatnonzero(faults.ok)
     if len(sound) < len(faults.code):
         if not len(sound):
             return []
-        request, found, source = (
-            request._replace(starts=take(request.starts, sound)),
-            take(found, sound),
-            source.take(sound),
-        )
-    return [
-        Posed(
-            sound[members], problem, found if len(members) == len(sound) else take(found, members), source.take(members)
-        )
-        for members, problem in request.model.plan(request, found, source)
-    ]
+        request = request._replace(starts=take(request.starts, sound))
+        found, source = take(found, sound), source.take(sound)
+    posed = []
+    for members, problem in request.model.plan(request, found, source):
+        own = found if len(members) == len(sound) else take(found, members)
+        posed.append(Posed(sound[members], problem, own, source.take(members)))
+    return posed
 
 
 def _optimum(problem: Problem, distances: bool) -> Optimum:

@@ -14,7 +14,7 @@ from jaxortho._data.rows import Rows
 from jaxortho._model.row_matrices import error_matrix
 from jaxortho._runtime.array_types import Array, Floats, Indices, PerSet, SetMask, SetMatrices, SetRows, SetVectors
 from jaxortho._runtime.arrays import matvec
-from jaxortho._thresholds import VALLEYS
+from jaxortho._thresholds import RIVAL_DIRECTION, RIVAL_VALLEY, VALLEYS
 
 _NUMBERS_IN_CACHE = 2**16
 
@@ -97,7 +97,7 @@ def _around_a_circle(
 
 def _reach(rows: Rows) -> float:
     """By what factor a valley's floor may lie below the grid's point in it. Many rows leave no narrow valleys."""
-    return np.inf if rows.size <= 32 else 2.0
+    return np.inf if rows.size <= 32 else RIVAL_VALLEY
 
 
 def _over_a_sphere(profile: _Profile, rows: Rows, own: Array, own_chi2: Array) -> tuple[Array, Array, Array]:
@@ -105,7 +105,7 @@ def _over_a_sphere(profile: _Profile, rows: Rows, own: Array, own_chi2: Array) -
     normals = _unit(np.random.default_rng(0).standard_normal((_direction_count(rows), own.shape[-1])))
     chi2, _ = profile(np.broadcast_to(normals, (len(own), *normals.shape)))
     # Where the plane at hand is far better than any other direction, its valley is the only one.
-    doubtful = chi2.min(-1) < 3 * own_chi2
+    doubtful = chi2.min(-1) < RIVAL_DIRECTION * own_chi2
     chosen = normals[np.argsort(chi2, -1)[:, :VALLEYS]]
     return chosen, np.full(chosen.shape[:2], 0.4), doubtful
 

@@ -12,6 +12,7 @@ import numpy as np
 from jaxortho._parameters.shapes import element_names
 from jaxortho._parameters.stated import StatedPrior
 from jaxortho._results.figures import Method
+from jaxortho._thresholds import UNLIKE_SPREADS
 
 _SCATTER = {
     "orthogonal": "Scatter is orthogonal to the surface",
@@ -106,7 +107,11 @@ def assumptions(fit: Any) -> list[str]:
         lines.append(f"True points {likelihood.population.in_words(along_surface)}.")
     lines += likelihood.noise.sentences()
     spread = fitted.frame.spread[fitted.frame.metric > 0]
-    if likelihood.noise.scatter == "orthogonal" and model.scale is None and spread.max() > 100 * spread.min():
+    if (
+        likelihood.noise.scatter == "orthogonal"
+        and model.scale is None
+        and spread.max() > UNLIKE_SPREADS * spread.min()
+    ):
         lines.append(
             f"The columns' spreads differ {spread.max() / spread.min():,.0f}-fold, and orthogonal distance depends "
             'on units. Consider scale="standard", or give errors.'
