@@ -1,6 +1,7 @@
 """Every number that changes an answer or a verdict, with its reason.
 
-Numbers that only set a cost, such as the size of a block, and guards against rounding stay beside their code.
+Numbers that only set a cost or an efficiency, such as the size of a block or the shape of a proposal, and guards
+against rounding stay beside their code.
 """
 
 # --- Limits on input. Each is above what users bring, and below what would take hours or all memory.
@@ -32,8 +33,12 @@ PRIOR_REACH = 10
 PRIOR_SLOPE, PRIOR_SLOPE_FREEDOM = 2.5, 4.0
 # Sigma's is half-normal, with this many times the data's own spread.
 PRIOR_SCATTER = 2.5
+# A spread's prior is lognormal, within a factor of about e of the data's own.
+PRIOR_LOG_SPREAD = 1.0
 # Beyond this share the outliers would be the rule, and the two components would swap.
 MOST_OUTLIERS = 0.5
+# Their search starts well inside that range.
+FIRST_OUTLIER_SHARE = 0.1
 
 # --- The default population
 
@@ -92,6 +97,10 @@ MOST_LBFGS_STEPS = 400
 MOST_PROJECTION_STEPS = 50
 # How near the mode must be found, in standard errors. Draws forget it, and error functions hardly feel it.
 MODE_AS_AN_ANSWER, MODE_FOR_ERROR_FUNCTIONS, MODE_FOR_SAMPLING = 1e-6, 0.01, 0.05
+# The same for a first fit, which only gives a start and scales.
+MODE_OF_A_FIRST_FIT, FIRST_LEAST_SQUARES = 1e-4, 1e-3
+# Rounds in which error functions settle. Least squares goes to its fixed point; a posterior is within its width in two.
+ROUNDS_FOR_LEAST_SQUARES, ROUNDS_FOR_A_POSTERIOR = 100, 2
 
 # --- What the data cannot determine
 
@@ -138,6 +147,8 @@ GOOD_PROPOSAL, PROPOSAL_REFITS = 0.65, 2
 # It is trusted if this share is effective, and if the posterior ends within so many standard deviations along each
 # axis: its density there, over the mode's, must be below the last. Weights do not show a tail that no draw reaches.
 LEAST_GOOD_PROPOSAL, FAR_TAIL, FAR_TAIL_DENSITY = 0.25, 8.0, 3e-4
+# A grid's posterior is summarised by as many draws as NUTS makes.
+GRID_DRAWS = 4000
 # A grid is too coarse if one value holds this share. Up to so many values are hypotheses, of which any may win.
 GRID_PILE, GRID_HYPOTHESES = 0.9, 5
 

@@ -1,4 +1,4 @@
-"""A new noise and a new sampling rule, written outside the package with no edit to it."""
+"""A new noise, a new sampling rule and a new model family, written outside the package with no edit to it."""
 
 import pickle
 from dataclasses import dataclass
@@ -12,9 +12,14 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import jaxortho as jo
+from jaxortho._families.model import Model
 from jaxortho._inference.target import whitened_log_density
+from jaxortho._model.likelihood import Likelihood
 from jaxortho._model.noise import Component, Noise
+from jaxortho._parameters.building import Parameter
+from jaxortho._planning.assembly import problem_in_own_units
 from jaxortho._rules.sampler import Sampler, judged_chains
+from jaxortho._runtime.status import Code
 from tests.support import LIMIT, errors_between, errors_from, flat_draws, importance_quantiles, simulate
 
 FREEDOM = 4
@@ -29,10 +34,13 @@ def precisions(count):
 
 @dataclass(frozen=True)
 class StudentScatter(Noise):
-    size = 10
+    component_count = 10
 
     def components(self, values):
-        return [Component(share, 1.0, values["sigma"] ** 2 / precision) for share, precision in precisions(self.size)]
+        return [
+            Component(share, 1.0, values["sigma"] ** 2 / precision)
+            for share, precision in precisions(self.component_count)
+        ]
 
     def sentences(self):
         return [f"The scatter is Student's t with {FREEDOM} degrees of freedom."]
@@ -74,6 +82,28 @@ class Barker(Sampler):
         work = target.work(posterior) * self.draws
         z, log_density = run.engine.map(barker_chains, (posterior, self.draw_shape), (target, run.seeds), work)
         return judged_chains(run.engine, posterior, target, z, {"lp": log_density})
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoissonCounts(Likelihood):
+    def log_likelihood(self, values, rows, frame):
+        x, y = rows.z
+        log_rate = values["level"] + values["x_trend"] * x
+        return y * log_rate - jax.numpy.exp(log_rate)
+
+
+class Poisson(Model):
+    def check(self, request, overview, faults):
+        faults.flag(Code.BAD_DATA, overview.low.z[:, 1, 0] < 0, "A count is negative.")
+
+    def plan(self, request, overview, source):
+        level, per_x = np.log(overview.moments.mean[:, 1] + 0.5), 1 / overview.spread[:, 0]
+        parameters = [
+            Parameter("level", level, np.ones_like(level), (jo.Normal, level, 10.0)),
+            Parameter("x_trend", 0 * level, per_x, (jo.Normal, 0.0, 10 * per_x)),
+        ]
+        likelihood = PoissonCounts(p=1, q=1)
+        yield np.arange(len(level)), problem_in_own_units(likelihood, parameters, request, overview, source)
 
 
 PRIORS = {"beta": jo.Normal(0, 5), "intercept": jo.Normal(0, 5), "sigma": jo.HalfNormal(2)}
@@ -148,3 +178,15 @@ def test_a_new_rule_gives_the_posterior_alone_in_a_batch_and_in_predictions():
     assert errors_between(np.moveaxis(fits.figures.draws[0], -1, 0), flat_draws(nuts)) > LIMIT
     assert_allclose(jo.predict(alone, 1.0).interval(), jo.predict(nuts, 1.0).interval(), atol=0.2)
     assert "Barker's proposal" in repr(fits[1]) and alone.calibration.widening["beta"] >= 1
+
+
+def test_a_new_family():
+    x = np.tile([0.0, 1.0], (2, 15))
+    y = np.random.default_rng(0).poisson(3 + 5 * x) * np.array([[1], [-1]])
+    with pytest.warns(jo.FitWarning, match="A count is negative"):
+        fits = jo.fit_many(x, y, model=Poisson(), rule=jo.MLE())
+    low, high = np.log(y[0].reshape(-1, 2).mean(0))
+    assert_allclose([fits.estimate["level"][0], fits.estimate["x_trend"][0]], [low, high - low], 1e-6)
+    assert "likelihood: PoissonCounts." in jo.spec(fits[0]).text
+    with pytest.raises(jo.DataError, match="Poisson takes no errors"):
+        jo.fit(x[0], y[0], x_err=0.1, model=Poisson())

@@ -72,7 +72,7 @@ def for_surface(case: Case, signs: Signs, corrected: Corrected | None) -> Adjust
         bias = curvature_bias(case)[case.sound]
         evidence.cov[case.sound] += outer(bias, bias)
     trust = _Trust()
-    if case.terms.needs.unbounded:
+    if case.options.needs.unbounded:
         # A posterior is Student's t, and so wider than its curvature says by about this.
         trust = trust._replace(allowed=np.nan_to_num(1 / spare - 1 + POSTERIOR_EXCESS / sums.information))
     if signs.uneven.found.any():

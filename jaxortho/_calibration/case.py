@@ -15,7 +15,7 @@ from jaxortho._parameters.needs import Needs
 from jaxortho._runtime.array_types import PerSet, SetMask, SetMatrices
 
 
-class Terms(NamedTuple):
+class CalibrationOptions(NamedTuple):
     """All that calibration knows of the model and the rule."""
 
     data: Dataset
@@ -26,7 +26,7 @@ class Terms(NamedTuple):
 
 
 class Case(NamedTuple):
-    terms: Terms
+    options: CalibrationOptions
     posed: Posed
     runner: KernelRunner
     at: Coordinates
@@ -40,7 +40,7 @@ class Case(NamedTuple):
 
     @property
     def least_squares(self) -> bool:
-        return self.terms.needs.distances
+        return self.options.needs.distances
 
     @property
     def excess(self) -> PerSet:
@@ -48,7 +48,7 @@ class Case(NamedTuple):
         misfit = self.examined.patterns.misfit
         if self.surface.noise.has_outliers:
             return np.ones_like(misfit)
-        if self.surface.noise.scatter == "errors" and not self.terms.chose_scatter:
+        if self.surface.noise.scatter == "errors" and not self.options.chose_scatter:
             return misfit * np.square(self.at.sigma[:, 0])
         return np.ones_like(misfit) if self.runner.structure.free_sigma else misfit
 

@@ -31,7 +31,7 @@ def correct(case: Case, signs: Signs, eligible: SetMask, status: Status) -> Corr
     evident = signs.bars_hold_noise.found & (signs.bars_hold_noise.size > BARS_COMPUTED)
     evident &= ~signs.too_far.found
     evident |= signs.bars_follow.found & bool(surface.population.components)
-    needed = (spoilt_bars | _model_may_mislead(case, signs) if case.terms.wanted else evident) & eligible & status.ok
+    needed = (spoilt_bars | _model_may_mislead(case, signs) if case.options.wanted else evident) & eligible & status.ok
     if len(surface.noisy) > MAX_POPULATION_PREDICTORS or not needed.any():
         return None
     # Where a line is only the best one through a bend, weights that go with x would pick another.
@@ -43,7 +43,7 @@ def correct(case: Case, signs: Signs, eligible: SetMask, status: Status) -> Corr
     runner, at, factor = _for_least_squares(case) if case.least_squares else (case.runner, case.at, factor)
     plan = Plan(spoilt_bars | level, level, factor, from_readings, case.prior.pressed)
     found = corrected_root(problem, runner, at, needed, plan)
-    if case.terms.wanted:
+    if case.options.wanted:
         remedy = "Leave out the rows with the largest bars."
         status.flag(
             Code.BIASED, needed & evident & ~found.solved, f"{_CAUSE}, and their correction did not converge. {remedy}"

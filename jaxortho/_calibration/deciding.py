@@ -66,7 +66,7 @@ def _sentences(case: Case) -> PerSet:
     (*_, suspects, sums), text = case.examined, np.full(len(case.sound), "", object)
     if suspects is None:
         return text
-    members, data = np.flatnonzero((sums.suspects > 0) & case.sound), case.terms.data
+    members, data = np.flatnonzero((sums.suspects > 0) & case.sound), case.options.data
     if len(members):
         members = members[_any_stands_out(*take((suspects, sums, case.prior), members))]
     if not len(members):
@@ -89,7 +89,7 @@ def _sentences(case: Case) -> PerSet:
 
 def _parameter_names(case: Case) -> list[str]:
     """Of those in `case.reported`, and then the scatter."""
-    posterior, layout = case.posed.problem.posterior, case.terms.data.layout
+    posterior, layout = case.posed.problem.posterior, case.options.data.layout
     names = [element for name, shape in posterior.shapes for element in element_names(name, shape)]
     if not case.surface.curved:
         slopes = ["the slope"] if layout.p == 1 else [f"the slope of {name}" for name in layout.names[:-1]]

@@ -20,7 +20,7 @@ import numpy as np
 
 from jaxortho._calibration.residuals import (
     Point,
-    Structure,
+    ResidualStructure,
     TailMoments,
     censored_moments,
     covariance_along,
@@ -67,7 +67,7 @@ class Equations(NamedTuple):
     last_term: Floats  # (2, e): the part of `value` that is beyond the second order
 
 
-def free_noise(structure: Structure, limits: bool) -> list[int]:
+def free_noise(structure: ResidualStructure, limits: bool) -> list[int]:
     """What a limit hides depends on the scatter near it, so there its trend is free too."""
     surface = structure.surface
     sigma = structure.free_sigma and not surface.noise.has_outliers and not surface.sigma_per_response
@@ -75,7 +75,7 @@ def free_noise(structure: Structure, limits: bool) -> list[int]:
     return [FACTOR] * factor + [SIGMA] * sigma + [TREND] * (sigma and limits and surface.noise.scatter == "vertical")
 
 
-def _noisy_rows(structure: Structure, point: Point, noise: NoiseUnknowns, rows: Rows) -> Rows:
+def _noisy_rows(structure: ResidualStructure, point: Point, noise: NoiseUnknowns, rows: Rows) -> Rows:
     """With their whole noise, as the unknowns have it, for their errors."""
     xp, factor, values = namespace(rows.z), noise.unknowns[FACTOR], point.named(structure)[0]
     if SIGMA in free_noise(structure, False):
@@ -84,7 +84,7 @@ def _noisy_rows(structure: Structure, point: Point, noise: NoiseUnknowns, rows: 
     return structure.surface.scattered(values, scaled, point.frame)[0][1]
 
 
-def _axes(structure: Structure, noisy: Rows) -> tuple[OverRows, OverRows]:
+def _axes(structure: ResidualStructure, noisy: Rows) -> tuple[OverRows, OverRows]:
     """One standard deviation along each independent axis of x's noise, (c, axes, N), and y's variance beyond those."""
     surface, xp = structure.surface, namespace(noisy.z)
     movable, zero = [*surface.noisy, *range(surface.p, surface.p + surface.q)], xp.zeros(noisy.size)
@@ -100,7 +100,9 @@ def _axes(structure: Structure, noisy: Rows) -> tuple[OverRows, OverRows]:
 class _Nodes:
     """The rows at their nodes. Arrays end in (q, M, N), and the first node is the measured point."""
 
-    def __init__(self, structure: Structure, point: Point, noise: NoiseUnknowns, bars: SmoothBars, rows: Rows) -> None:
+    def __init__(
+        self, structure: ResidualStructure, point: Point, noise: NoiseUnknowns, bars: SmoothBars, rows: Rows
+    ) -> None:
         self.structure, self.point, self.rows, self.xp = structure, point, rows, namespace(rows.z)
         surface, frame, xp, (values, directions) = structure.surface, point.frame, self.xp, point.named(structure)
         self.noisy = _noisy_rows(structure, point, noise, rows)
@@ -211,7 +213,7 @@ class _Nodes:
 
 
 def equations_of(
-    structure: Structure, point: Point, noise: NoiseUnknowns, bars: SmoothBars, rows: Rows
+    structure: ResidualStructure, point: Point, noise: NoiseUnknowns, bars: SmoothBars, rows: Rows
 ) -> tuple[Equations, None]:
     """A kernel, for rows in the user's units."""
     rows = full(point.frame.standardise(rows))

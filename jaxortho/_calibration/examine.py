@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxortho._calibration.patterns import Patterns, patterns_of
-from jaxortho._calibration.residuals import Point, Residuals, Structure, residuals_of
+from jaxortho._calibration.residuals import Point, Residuals, ResidualStructure, residuals_of
 from jaxortho._calibration.runner import KernelRunner
 from jaxortho._calibration.sandwich import Sums, sums_of
 from jaxortho._calibration.suspects import Suspects, deserve_a_look, most_suspect, suspects_in
@@ -46,7 +46,7 @@ def examine(runner: KernelRunner, point: Point, prior: SetMatrices) -> Examined:
     return Examined(patterns, sums, most_suspect(runner.source.from_all_hosts(suspects)), sums)
 
 
-def _residuals(structure: Structure, point: Point, rows: Rows) -> tuple[None, Residuals]:
+def _residuals(structure: ResidualStructure, point: Point, rows: Rows) -> tuple[None, Residuals]:
     return None, residuals_of(structure, point, rows)
 
 
@@ -56,7 +56,7 @@ def _residuals_on_host(runner: KernelRunner, point: Point, rows: Rows) -> Residu
     return jax.tree.map(lambda own: own.transpose(*range(1, own.ndim - 1), 0, -1), found)
 
 
-def _review(structure: Structure, found: Residuals, prior: SetMatrices) -> tuple[Patterns, Sums, SetRows]:
+def _review(structure: ResidualStructure, found: Residuals, prior: SetMatrices) -> tuple[Patterns, Sums, SetRows]:
     """Of rows that are all in view. Also their leverage."""
     regression = Projection(found.design, found.weight * found.information, prior)
     leverage = namespace(prior).minimum(regression.leverage() * found.information, MOST_LEVERAGE)
@@ -65,7 +65,7 @@ def _review(structure: Structure, found: Residuals, prior: SetMatrices) -> tuple
     return patterns_of(structure.surface, found, regression, leverage), sums, leverage
 
 
-def _review_rows(structure: Structure, point: Point, prior: Array, rows: Rows) -> tuple[Any, Array]:
+def _review_rows(structure: ResidualStructure, point: Point, prior: Array, rows: Rows) -> tuple[Any, Array]:
     *totals, leverage = _review(structure, residuals_of(structure, point, rows), prior)
     return totals, leverage
 
@@ -94,7 +94,9 @@ def _review_sample(
     return patterns, sums, put(None, members, suspects, count)
 
 
-def _sums_of_block(structure: Structure, point: Point, scale: Floats, count: Floats, rows: Rows) -> tuple[Sums, Floats]:
+def _sums_of_block(
+    structure: ResidualStructure, point: Point, scale: Floats, count: Floats, rows: Rows
+) -> tuple[Sums, Floats]:
     """The coordinates are white, so among many rows inv(G) is near enough to `scale` times the identity."""
     found = residuals_of(structure, point, rows)
     leverage = scale * (found.design * found.design).sum((0, 1)) * found.information
@@ -114,7 +116,7 @@ def _suspects(runner: KernelRunner, point: Point, rows: Rows, sums: Sums, levera
     return put(None, members, own, len(sums.suspects))  # type: ignore[no-any-return]
 
 
-def scores_of_any_likelihood(structure: Structure, point: Point, rows: Rows) -> tuple[Array, None]:
+def scores_of_any_likelihood(structure: ResidualStructure, point: Point, rows: Rows) -> tuple[Array, None]:
     """A kernel for a model without a surface: the sum of the rows' scores' outer products."""
     values, directions = point.named(structure)
 

@@ -26,7 +26,7 @@ from jaxortho._runtime.array_types import UNUSED, Floats, Numbers, OverRows, Per
 from jaxortho._runtime.arrays import namespace
 
 
-class Structure(NamedTuple):
+class ResidualStructure(NamedTuple):
     """The static half of calibration's kernels."""
 
     likelihood: Likelihood
@@ -42,11 +42,11 @@ class Structure(NamedTuple):
 class Point(NamedTuple):
     """Where the rows are examined."""
 
-    flat: Floats  # all parameters, in the order of `Structure.shapes`
+    flat: Floats  # all parameters, in the order of `ResidualStructure.shapes`
     directions: Floats  # (k, parameters): their change along each of the surface's coordinates
     frame: Frame
 
-    def named(self, structure: Structure) -> tuple[Values, Values]:
+    def named(self, structure: ResidualStructure) -> tuple[Values, Values]:
         return unflatten(structure.shapes, self.flat), unflatten(structure.shapes, self.directions)
 
 
@@ -108,7 +108,7 @@ def inlier_chance(e: OverRows, widening: OverRows, share: Floats, limit: Numbers
     return chance, chance * (1 - (1 - chance) * e * e * (1 - 1 / widening) * (limit == 0))
 
 
-def residuals_of(structure: Structure, point: Point, rows: Rows) -> Residuals:
+def residuals_of(structure: ResidualStructure, point: Point, rows: Rows) -> Residuals:
     """Of rows in the user's units."""
     surface, frame, xp = structure.surface, point.frame, namespace(rows.z)
     (values, directions), rows = point.named(structure), frame.standardise(rows)

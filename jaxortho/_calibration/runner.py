@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxortho._calibration.residuals import Structure
+from jaxortho._calibration.residuals import ResidualStructure
 from jaxortho._data.row_source import RowSource
 from jaxortho._data.rows import Rows, padded
 from jaxortho._inference.problem import Posed
@@ -23,7 +23,7 @@ _MOST_NODES_IN_NUMPY = 2**17
 class KernelRunner:
     """Some data sets' rows, in the user's units."""
 
-    structure: Structure
+    structure: ResidualStructure
     source: RowSource
     sample: Rows  # all rows, or a few thousand that stand for them
     rows: PerSet  # how many there are
@@ -33,7 +33,9 @@ class KernelRunner:
         posterior, sample, rows = posed.problem.posterior, posed.overview.sample, posed.overview.rows
         scatter = posterior.parameter_map.scatter
         free_sigma = scatter is not None and "fixed" not in scatter.kinds
-        structure = Structure(posterior.likelihood, posterior.shapes, free_sigma, bool((rows <= sample.size).all()))
+        structure = ResidualStructure(
+            posterior.likelihood, posterior.shapes, free_sigma, bool((rows <= sample.size).all())
+        )
         return KernelRunner(structure, posed.source, sample, rows)
 
     @property

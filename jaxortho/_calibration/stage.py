@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxortho._calibration.adjustment import Adjustment, curvature_bias, for_any_likelihood, for_surface
 from jaxortho._calibration.apply import adjusted, in_standard_errors
-from jaxortho._calibration.case import Case, Terms
+from jaxortho._calibration.case import CalibrationOptions, Case
 from jaxortho._calibration.coordinates import coordinates_of, prior_of
 from jaxortho._calibration.cures import correct
 from jaxortho._calibration.deciding import deciding_sentences
@@ -21,9 +21,9 @@ from jaxortho._runtime.status import Code, Status
 from jaxortho._thresholds import LEAST_SPARE_ROWS, NOTED_BIAS, ROUNDING
 
 
-def calibrate(terms: Terms, engine: Engine, posed: Posed, outcome: Outcome) -> Outcome:
+def calibrate(options: CalibrationOptions, engine: Engine, posed: Posed, outcome: Outcome) -> Outcome:
     """The outcome with its findings and their verdict and, where the rule asks for it, with its numbers adjusted."""
-    problem, anchor, wanted = posed.problem, outcome.anchor, terms.wanted
+    problem, anchor, wanted = posed.problem, outcome.anchor, options.wanted
     posterior = problem.posterior
     if anchor is None or not posterior.of_surface.any() or not (posterior.likelihood.has_surface or wanted):
         return outcome
@@ -31,13 +31,13 @@ def calibrate(terms: Terms, engine: Engine, posed: Posed, outcome: Outcome) -> O
         return outcome
     stage("calibrating")
     runner, at = KernelRunner.of(posed), coordinates_of(problem, anchor)
-    prior = prior_of(problem, anchor, at, terms.has_priors)
+    prior = prior_of(problem, anchor, at, options.has_priors)
     sound = anchor.usable & np.isfinite(at.point.flat.sum(1) + at.point.directions.sum((1, 2)))
     report = Calibrated.blank(*at.point.flat.shape)
     if posterior.likelihood.has_surface:
         examined = examine(runner, at.point, prior.precision)
         sound &= np.isfinite(examined.sums.observed.sum((1, 2)))
-        change = _review(Case(terms, posed, runner, at, prior, examined, sound), report, outcome.status)
+        change = _review(Case(options, posed, runner, at, prior, examined, sound), report, outcome.status)
     else:
         change, report.method[sound] = for_any_likelihood(runner, at, prior, sound), Method.SANDWICH.value
     if change is None:
@@ -55,13 +55,13 @@ def _review(case: Case, report: Calibrated, status: Status) -> Adjustment | None
     # A row that drags the fit draws patterns of its own in the others' residuals.
     readable = case.sound & ~decided & (patterns.rows >= case.at.root.shape[-1] + LEAST_SPARE_ROWS)
     readable &= patterns.misfit > ROUNDING
-    signs, names = signs_of(patterns, case.excess, readable), case.terms.data.layout.names
+    signs, names = signs_of(patterns, case.excess, readable), case.options.data.layout.names
     report.findings[:] = findings_of(case.surface, names, patterns, signs, readable)
     for member in np.flatnonzero(decided):
         report.findings[member] = (deciding[member],)
     report.uneven[:] = signs.uneven.found
     corrected = correct(case, signs, readable, status)
-    if not case.terms.wanted:
+    if not case.options.wanted:
         return None
     report.method[case.sound] = Method.SANDWICH.value
     if case.least_squares and case.surface.curved:

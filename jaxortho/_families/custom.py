@@ -13,7 +13,6 @@ from jaxortho._planning.custom_plan import plan_custom
 from jaxortho._planning.function_start import check_starts
 from jaxortho._planning.request import Request, flag_too_few
 from jaxortho._runtime.array_types import Array
-from jaxortho._runtime.exceptions import require
 from jaxortho._runtime.status import Status
 
 
@@ -30,13 +29,6 @@ class Custom(FunctionModel):
         fixed: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(log_prob, start, bounds=bounds, priors=priors, fixed=fixed)
-
-    def refuse_unusable(self, request: Request) -> None:
-        super().refuse_unusable(request)
-        data, needs = request.data, request.needs
-        require(not needs.distances, f"{needs.name} needs a surface, which a Custom model lacks. Use MLE.")
-        plain = not data.has_errors and data.y_limit is None
-        require(plain, "Custom takes no errors or limits. Pass them as columns of x.")
 
     def check(self, request: Request, overview: Overview, faults: Status) -> None:
         flag_too_few(faults, overview, check_starts(request, faults))

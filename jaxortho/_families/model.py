@@ -42,6 +42,10 @@ class Model:
         """Options that cannot be honoured on these columns or under this rule, before any row is read."""
         needs = request.needs
         require(needs.priors or not self.priors, f"{needs.name} takes no priors. Use MAP or NUTS.")
+        if not self.has_surface:
+            name, plain = type(self).__name__, not request.data.has_errors and request.data.y_limit is None
+            require(not needs.distances, f"{needs.name} needs a surface, which a {name} model lacks. Use MLE.")
+            require(plain, f"{name} takes no errors or limits. Pass them as columns of x.")
 
     def check(self, request: Request, overview: Overview, faults: Status) -> None:
         """Flags the data sets that cannot be fitted."""

@@ -73,10 +73,10 @@ def by_differences(function: Callable[[Array], Any], at: Position) -> tuple[Any,
     return jax.tree.map(lambda values: values[-1], found), slopes
 
 
-@partial(loops, where=lambda posterior: posterior.elementary and posterior.likelihood.scaled)
+@partial(loops, where=lambda posterior: posterior.plain_arithmetic and posterior.likelihood.unit_steps_known)
 def _expand(posterior: Posterior, position: Position, constants: Constants, rows: Rows) -> tuple[Local, None]:
     objective = jax.value_and_grad(lambda at: -posterior.log_density(at, constants, rows))
-    if posterior.likelihood.scaled:
+    if posterior.likelihood.unit_steps_known:
         (value, slope), (_, hessian) = by_differences(objective, position)
     else:
         along = jax.vmap(lambda direction: jax.jvp(objective, (position,), (direction,)), out_axes=(None, 0))
@@ -97,11 +97,11 @@ def find_mode(problem: Problem, tolerance: float) -> Optimum:
     stage("finding the mode")
     box = posterior.parameter_map.box(constants.parameter_table)
     work = sample.size * posterior.likelihood.width
-    engine = problem.source.engine.for_work(problem.members * work)
+    engine = problem.source.engine.for_work(problem.member_count * work)
     start = engine.map(_descend, posterior, (box, constants, sample), work)
 
     def evaluate(position: SetPositions, members: Indices) -> Local:
-        if len(members) == problem.members:
+        if len(members) == problem.member_count:
             return expand(posterior, position, constants, problem.source)
         return expand(posterior, position, take(constants, members), problem.source.take(members))
 
@@ -110,5 +110,5 @@ def find_mode(problem: Problem, tolerance: float) -> Optimum:
 
     # A mixture's shape can creep along a flat valley for dozens of passes, to no effect on the rest.
     sampled = posterior.parameter_map.sampled_entries
-    needed = sampled if not sampled.all() and (problem.rows > sample.size).any() else None
+    needed = sampled if not sampled.all() and (problem.row_count > sample.size).any() else None
     return minimise(evaluate, start, box, precision, iterations=60, needed=needed)

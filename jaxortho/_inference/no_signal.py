@@ -37,7 +37,7 @@ def flag_without_signal(status: Status, problem: Problem, optimum: Optimum, root
     if not len(members := np.flatnonzero(~explains & np.isfinite(whole) & status.ok)):
         return
     own, (position, local, root) = problem.take(members), take((optimum.position, optimum.local, root), members)
-    changes = np.zeros((problem.members, size))
+    changes = np.zeros((problem.member_count, size))
     for step in np.moveaxis(root @ root.mT / np.linalg.norm(root, axis=-1)[:, None], -1, 0):
         for side in (1, -1):
             there = expand_squares(posterior, position + side * step, own.constants, own.source).guide

@@ -58,7 +58,7 @@ def _describe(posterior: Posterior, position: Position, constants: Constants) ->
 
 def describe(problem: Problem, position: SetPositions) -> tuple[SetVectors, SetMatrices]:
     """The parameters' values at `position`, and their Jacobian."""
-    engine = problem.source.engine.for_work(problem.members)
+    engine = problem.source.engine.for_work(problem.member_count)
     return engine.map(_describe, problem.posterior, (position, problem.constants), 1)
 
 
@@ -71,7 +71,7 @@ def anchor_at(problem: Problem, optimum: Optimum, root: SetMatrices) -> Anchor:
 
 def without_fitting(problem: Problem, draw_shape: tuple[int, ...]) -> Outcome:
     """The start where it fits perfectly, and no numbers where there is no answer."""
-    posterior, count = problem.posterior, problem.members
+    posterior, count = problem.posterior, problem.member_count
     values = np.array(describe(problem, np.zeros((count, posterior.parameter_map.size)))[0])
     values[:, posterior.scatter_place] = 0.0
     values[problem.no_answer] = np.nan
@@ -87,4 +87,4 @@ def at_optimum(problem: Problem, optimum: Optimum, root: SetMatrices) -> Outcome
     status, anchor = problem.status.copy(), anchor_at(problem, optimum, root)
     flag_failures(status, problem.posterior, optimum)
     spread = anchor.jacobian @ root
-    return Outcome(anchor.values, status, {}, spread @ spread.mT, np.full(problem.members, np.inf), anchor=anchor)
+    return Outcome(anchor.values, status, {}, spread @ spread.mT, np.full(problem.member_count, np.inf), anchor=anchor)

@@ -23,21 +23,21 @@ class Problem:
     posterior: Posterior
     constants: Constants
     source: RowSource  # all rows, standardised, or the few that have their moments
-    sample: Rows  # a block that stands for the table, or is all of it
+    sample: Rows  # a block that stands for the source, or is all of it
     status: Status  # why an answer should not be trusted
     no_answer: SetMask  # no answer exists
     perfect_fit: SetMask  # every row lies on the surface of the start
-    rows: PerSet  # how many the table holds
+    row_count: PerSet  # how many the source holds
     quadrature_error: PerSet | None = None
     optimum: Optimum | None = None  # of least squares on the sample, where planning has found it
 
     @property
-    def members(self) -> int:
-        return len(self.rows)
+    def member_count(self) -> int:
+        return len(self.row_count)
 
     def on_sample(self, sample: Rows) -> "Problem":
         source = RowSource.of(sample, self.source.engine)
-        return replace(self, source=source, sample=sample, rows=np.minimum(self.rows, sample.size))
+        return replace(self, source=source, sample=sample, row_count=np.minimum(self.row_count, sample.size))
 
     def at_bound(self, position: SetPositions) -> SetMask:
         """Whether an optimiser ended on a bound of the surface's parameters. A sampler's position has none."""
@@ -47,9 +47,18 @@ class Problem:
         return np.logical_and(on_bound.any(1), not posterior.parameter_map.sampled)
 
     def take(self, members: Indices) -> "Problem":
-        if len(members) == self.members:
+        if len(members) == self.member_count:
             return self
-        arrays = ("constants", "sample", "status", "no_answer", "perfect_fit", "rows", "quadrature_error", "optimum")
+        arrays = (
+            "constants",
+            "sample",
+            "status",
+            "no_answer",
+            "perfect_fit",
+            "row_count",
+            "quadrature_error",
+            "optimum",
+        )
         return replace(self, source=self.source.take(members), **{a: take(getattr(self, a), members) for a in arrays})
 
 

@@ -89,7 +89,7 @@ def approach(problem: Problem, start: SetPositions) -> SetVectors:
     if equal_errors or posterior.parameter_map.size > _FEW_PARAMETERS or posterior.surface.q > 1:
         return start
     engine, box = (
-        problem.source.engine.for_work(problem.members * sample.size),
+        problem.source.engine.for_work(problem.member_count * sample.size),
         posterior.parameter_map.box(problem.constants.parameter_table),
     )
     return engine.map(_approach, posterior, (start, box, problem.constants, sample), sample.size)
@@ -97,7 +97,7 @@ def approach(problem: Problem, start: SetPositions) -> SetVectors:
 
 def _narrow(posterior: Posterior) -> bool:
     """One loop cannot hold a large matrix product."""
-    return posterior.elementary and max(posterior.parameter_map.size, posterior.surface.p + 1) <= UNROLLED
+    return posterior.plain_arithmetic and max(posterior.parameter_map.size, posterior.surface.p + 1) <= UNROLLED
 
 
 @partial(loops, where=_narrow)
@@ -129,16 +129,16 @@ def expand_squares(posterior: Posterior, position: SetPositions, constants: Cons
 def tolerance_on_sample(problem: Problem) -> PerSet:
     """In standard errors."""
     count = problem.constants.count
-    return 1e-4 * np.sqrt(count) if (problem.rows > problem.sample.size).any() else _last_step(count)
+    return 1e-4 * np.sqrt(count) if (problem.row_count > problem.sample.size).any() else _last_step(count)
 
 
 def solve_squares(problem: Problem) -> Optimum:
     """On the sample, then on all rows."""
     optimum = problem.optimum
     if optimum is None:
-        start = approach(problem, np.zeros((problem.members, problem.posterior.parameter_map.size)))
+        start = approach(problem, np.zeros((problem.member_count, problem.posterior.parameter_map.size)))
         optimum = levenberg_marquardt(problem.on_sample(problem.sample), tolerance_on_sample(problem), start)
-    if (problem.rows <= problem.sample.size).all():
+    if (problem.row_count <= problem.sample.size).all():
         return optimum
     return levenberg_marquardt(problem, _last_step(problem.constants.count), optimum.position)
 
@@ -149,7 +149,7 @@ def levenberg_marquardt(problem: Problem, tolerance: PerSet, start: SetPositions
 
     def evaluate(position: SetPositions, members: Indices) -> Local:
         own = problem.constants, problem.source
-        if len(members) < problem.members:
+        if len(members) < problem.member_count:
             own = take(problem.constants, members), problem.source.take(members)
         return expand_squares(problem.posterior, position, *own)
 

@@ -1,4 +1,4 @@
-"""Sampling in a few passes: on a polynomial or a patched subsample that is checked against all rows."""
+"""Sampling in a few passes: on a polynomial, perhaps with a subsample, that is checked against all rows."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class _Round(NamedTuple):
 
 def _rows_in_a_pass(problem: Problem) -> int:
     """Padding included, so that a data set takes the same path alone as in a batch."""
-    return max(problem.source.block_rows or 0, int(problem.rows.max()))
+    return max(problem.source.block_rows or 0, int(problem.row_count.max()))
 
 
 def _rounds(rows: int, sampled: int, effort: float) -> list[_Round]:
@@ -75,7 +75,7 @@ def _candidates(plan: _Round, problem: Problem, mode: Optimum, whole: Target, be
     exact = log_densities_on_all_rows(problem, whole.positions(z)) - whole.peak[:, None] if plan.points else None
     for rows, at_probes in _subsamples(problem, whole, plan.sizes):
         target = whole._replace(rows=rows)
-        engine = problem.source.engine.for_work(problem.members * target.size)
+        engine = problem.source.engine.for_work(problem.member_count * target.size)
         if plan.points:
             gaps = exact - engine.map(log_densities, posterior, (target, z), target.work(posterior))
             degree = plan.degree if rows is None else 3
@@ -84,8 +84,8 @@ def _candidates(plan: _Round, problem: Problem, mode: Optimum, whole: Target, be
         else:
             own = expand(posterior, mode.position, problem.constants, RowSource.of(target.rows, engine))
             target = target._replace(polynomial=matching_quadratic(bend, own, mode.local))
-            patched = engine.map(log_densities, posterior, (target, z), target.work(posterior))
-            yield target, np.std(patched - at_probes, axis=1)
+            corrected = engine.map(log_densities, posterior, (target, z), target.work(posterior))
+            yield target, np.std(corrected - at_probes, axis=1)
 
 
 def whitened(problem: Problem, mode: Optimum) -> tuple[Target, SetVectors]:
@@ -100,7 +100,7 @@ def whitened(problem: Problem, mode: Optimum) -> tuple[Target, SetVectors]:
 
 def likely_target(problem: Problem, effort: float) -> Target:
     """Of the shape that `draw` tries first, about a made-up mode."""
-    position = np.zeros((problem.members, problem.posterior.parameter_map.size))
+    position = np.zeros((problem.member_count, problem.posterior.parameter_map.size))
     local = Local(position[:, 0], position, np.eye(position.shape[1]) * problem.constants.count[:, None, None])
     mode = Optimum(position, local, position, UNUSED, UNUSED)
     whole, bend = whitened(problem, mode)
@@ -114,7 +114,7 @@ def draw_with_stand_ins(problem: Problem, mode: Optimum, draw: Draw, effort: flo
 
     `effort` is about how many passes sampling would take. With 0, no stand-in is tried.
     """
-    (whole, bend), count, most = whitened(problem, mode), problem.members, _rows_in_a_pass(problem)
+    (whole, bend), count, most = whitened(problem, mode), problem.member_count, _rows_in_a_pass(problem)
     result, pending = None, np.ones(count, bool)
     for plan in _rounds(most, whole.root.shape[2], effort):
         entered = np.flatnonzero(pending)

@@ -20,7 +20,7 @@ from jaxortho._thresholds import FOLLOWING_DAMPING
 
 class Target(NamedTuple):
     constants: Constants
-    rows: Any  # None where the patch alone stands for them
+    rows: Any  # None where the polynomial alone stands for them
     centre: Floats
     root: Floats  # position = centre + root @ z
     peak: Floats  # the log density at the centre

@@ -27,16 +27,12 @@ class CustomLikelihood(Likelihood):
         return self.function
 
     @property
-    def elementary(self) -> bool:
-        return self.function.elementary
+    def plain_arithmetic(self) -> bool:
+        return self.function.plain_arithmetic
 
     @property
-    def scaled(self) -> bool:
+    def unit_steps_known(self) -> bool:
         return False
-
-    @property
-    def hidden(self) -> tuple[str, ...]:
-        return ()
 
     def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> PerRow:
         function, x, y = self.function, rows.z[: self.p], rows.z[self.p :]

@@ -30,8 +30,8 @@ class FunctionSurface(Surface):
         return self.function
 
     @property
-    def elementary(self) -> bool:
-        return self.function.elementary
+    def plain_arithmetic(self) -> bool:
+        return self.function.plain_arithmetic
 
     @property
     def movable(self) -> list[int]:

@@ -51,7 +51,7 @@ class Likelihood:
         return tuple(column for column in range(self.p) if column not in self.noisy)
 
     @property
-    def elementary(self) -> bool:
+    def plain_arithmetic(self) -> bool:
         """Whether the likelihood is known to be plain arithmetic."""
         return False
 
@@ -61,18 +61,19 @@ class Likelihood:
         return True
 
     @property
-    def scaled(self) -> bool:
+    def unit_steps_known(self) -> bool:
         """Whether a unit step in the position is known to be about what one row could detect."""
         return True
 
     @property
     def width(self) -> int:
         """About how many numbers one row's likelihood holds at once."""
-        return max(self.population.components, 1) * self.noise.size
+        return max(self.population.components, 1) * self.noise.component_count
 
     @property
     def hidden(self) -> tuple[str, ...]:
-        return (*POPULATION_NAMES, UNMIXED)
+        """The values that are not reported."""
+        return ()
 
     def shapes(self, parameter_map: ParameterMap) -> Shapes:
         return (
@@ -98,6 +99,10 @@ class Surface(Likelihood):
     """True points lie where F(z) = 0, come from the `population`, and are seen through the `noise`."""
 
     has_surface: ClassVar[bool] = True
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        return (*POPULATION_NAMES, UNMIXED)
 
     def scattered(self, values: Values, rows: Rows, frame: Frame) -> list[tuple[Any, Rows]]:
         """Each component of the noise: its share, and the rows with it for their errors."""

@@ -47,7 +47,7 @@ class LineSurface(Surface):
     allows: ClassVar[Shortcut] = Shortcut.ALL
 
     @property
-    def elementary(self) -> bool:
+    def plain_arithmetic(self) -> bool:
         return not self.population.components or len(self.noisy) <= UNROLLED
 
     @property
@@ -56,7 +56,7 @@ class LineSurface(Surface):
 
     @property
     def width(self) -> int:
-        return super().width * (1 if self.elementary else len(self.noisy) ** 2)
+        return super().width * (1 if self.plain_arithmetic else len(self.noisy) ** 2)
 
     @property
     def hidden(self) -> tuple[str, ...]:

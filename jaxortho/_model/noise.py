@@ -23,7 +23,7 @@ from jaxortho._parameters.priors import LogNormal, Uniform
 from jaxortho._parameters.shapes import Values
 from jaxortho._runtime.array_types import Floats, Numbers, OverRows, PerRow
 from jaxortho._runtime.arrays import namespace
-from jaxortho._thresholds import MOST_OUTLIERS
+from jaxortho._thresholds import FIRST_OUTLIER_SHARE, MOST_OUTLIERS, PRIOR_LOG_SPREAD
 
 
 class Component(NamedTuple):
@@ -40,9 +40,10 @@ class Noise:
 
     scatter: str | None = None  # "vertical", "orthogonal", "errors" (sigma multiplies them) or None
 
-    size: ClassVar[int] = 1  # how many components there are
+    component_count: ClassVar[int] = 1
     has_outliers: ClassVar[bool] = False  # the last component holds them
     shortcuts: ClassVar[Shortcut] = Shortcut.NONE
+    ranges: ClassVar[dict[str, tuple[float, float]]] = {}  # that draws about an optimum are clipped to
 
     def components(self, values: Values) -> list[Component]:
         """The first is that of a typical row. `values` may be NumPy's or JAX's, and may have an axis of draws."""
@@ -62,7 +63,7 @@ class Noise:
     @property
     def heavy_tails(self) -> bool:
         """Whether far rows are expected, which a start must then pass over."""
-        return self.size > 1
+        return self.component_count > 1
 
     def sigma(self, values: Values) -> Numbers:
         return values["sigma"]
@@ -97,9 +98,10 @@ class GaussianNoise(Noise):
 
 @dataclass(frozen=True)
 class NoiseWithOutliers(Noise):
-    size: ClassVar[int] = 2
+    component_count: ClassVar[int] = 2
     has_outliers: ClassVar[bool] = True
     shortcuts: ClassVar[Shortcut] = Shortcut.STAND_INS | Shortcut.CALIBRATION
+    ranges: ClassVar[dict[str, tuple[float, float]]] = {"outlier_fraction": (1e-9, 1 - 1e-9)}
 
     def components(self, values: Values) -> list[Component]:
         (typical,), share = super().components(values), values["outlier_fraction"]
@@ -107,10 +109,10 @@ class NoiseWithOutliers(Noise):
         return [typical._replace(share=1 - share), Component(share, typical.error_factor, wider)]
 
     def parameters(self, reach: Floats) -> list[Parameter]:
-        share = np.full(len(reach), 0.1)
+        share = np.full(len(reach), FIRST_OUTLIER_SHARE)
         return [
             Parameter("outlier_fraction", share, 3 * share, (Uniform, 0.0, MOST_OUTLIERS), "fraction"),
-            Parameter("outlier_sigma", reach, reach, (LogNormal, np.log(reach), 1.0), "positive"),
+            Parameter("outlier_sigma", reach, reach, (LogNormal, np.log(reach), PRIOR_LOG_SPREAD), "positive"),
         ]
 
     def sentences(self) -> list[str]:

@@ -39,8 +39,8 @@ class Posterior:
         return self._hash
 
     @property
-    def elementary(self) -> bool:
-        return self.likelihood.elementary and self.parameter_map.elementary
+    def plain_arithmetic(self) -> bool:
+        return self.likelihood.plain_arithmetic and self.parameter_map.plain_arithmetic
 
     @cached_property
     def shapes(self) -> Shapes:

@@ -18,7 +18,7 @@ class UserFunction:
     scalar_y: bool
     identity: Any  # what compiled code is kept by
     label: str
-    elementary: bool = False  # it is plain arithmetic
+    plain_arithmetic: bool = False  # it is plain arithmetic
 
     def params(self, values: Values) -> Any:
         return {name: values[name] for name in self.names} if self.as_dict else values["beta"]

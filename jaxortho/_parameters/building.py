@@ -30,7 +30,7 @@ class Parameter(NamedTuple):
     kind: str = "real"  # or "positive", "fraction", "sphere", "fixed", "estimated"
     fold: Floats | None = None  # for scatter that may be 0: the least that could be told from 0
     known_as: str | None = None  # the name that the user's options go by
-    follows: bool = False
+    follows: bool = False  # as in `Slot`
     skew: Skew | None = None
     role: Role = Role.SURFACE
     shown_as: str | None = None  # as in `Slot`
@@ -42,7 +42,7 @@ _NATURAL_RANGE = {"positive": (0.0, np.inf), "fraction": (0.0, 1.0)}
 def build_parameter_map(
     parameters: list[Parameter], choices: Choices, needs: Needs
 ) -> tuple[ParameterMap, SetMatrices]:
-    """The space, with its table of numbers (data sets, rows, elements). Position 0 is the start."""
+    """The map, with its table of numbers (data sets, rows, elements). Position 0 is the start."""
     parameters = [parameter for parameter in parameters if parameter.start[0].size]
     slots, tables = zip(*(_slot(parameter, choices, needs) for parameter in parameters))
     choices.refuse_unknown([parameter.known_as or parameter.name for parameter in parameters])

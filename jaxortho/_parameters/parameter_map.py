@@ -114,7 +114,7 @@ class ParameterMap:
         return len(self.free)
 
     @property
-    def elementary(self) -> bool:
+    def plain_arithmetic(self) -> bool:
         return not self.mixed and not any(
             isinstance(family, Foreign) for slot in self.slots for family in slot.families
         )
@@ -143,11 +143,17 @@ class ParameterMap:
     def sampled_entries(self) -> np.ndarray:
         return self.per_position(lambda slot, _: not slot.follows)
 
+    def _numbers_of(self, slot: Slot, parameter_table: ParameterTable) -> Floats:
+        start = sum(earlier.size for earlier in self.slots[: self.slots.index(slot)])
+        return parameter_table[..., start : start + slot.size]
+
+    def held_value(self, slot: Slot, parameter_table: ParameterTable) -> Floats:
+        """Of a fixed parameter with one element."""
+        return self._numbers_of(slot, parameter_table)[..., LOC, 0]
+
     def range_of(self, slot: Slot, parameter_table: ParameterTable) -> tuple[SetVectors, SetVectors]:
         """The least and the greatest value of each of a parameter's elements. One that is held has no bounds."""
-        index = self.slots.index(slot)
-        start, kinds = sum(earlier.size for earlier in self.slots[:index]), np.array(slot.kinds)
-        own = parameter_table[..., start : start + len(kinds)]
+        own, kinds = self._numbers_of(slot, parameter_table), np.array(slot.kinds)
         lower = np.where(kinds == "fixed", -np.inf, own[..., LOWER, :])
         return lower, np.where((kinds == "fixed") | (kinds == "folded"), np.inf, own[..., UPPER, :])
 

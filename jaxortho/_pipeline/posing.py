@@ -22,7 +22,12 @@ from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.exceptions import DataError
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Code, Status
-from jaxortho._thresholds import MAX_MAGNITUDE, MODE_FOR_ERROR_FUNCTIONS
+from jaxortho._thresholds import (
+    MAX_MAGNITUDE,
+    MODE_FOR_ERROR_FUNCTIONS,
+    ROUNDS_FOR_A_POSTERIOR,
+    ROUNDS_FOR_LEAST_SQUARES,
+)
 
 
 class Job(NamedTuple):
@@ -30,7 +35,7 @@ class Job(NamedTuple):
     rule: Rule
     engine: Engine
     seed: int
-    numbers: PerSet  # each data set's place in its batch, which sets its random numbers
+    batch_indices: PerSet  # each data set's place in its batch, which sets its random numbers
     faults: Status | None = None  # in a batch: where to record bad data, which would otherwise raise
     distributed: bool = False
 
@@ -41,9 +46,9 @@ def pose(job: Job) -> list[Posed]:
     if not job.request.data.sd_functions:
         return posed
     distances = job.request.needs.distances
-    # Least squares is iterated to its fixed point; a posterior settles within its width in two rounds.
-    before = np.full((len(job.numbers), 1), np.inf)
-    for _ in range(100 if distances else 2):
+
+    before = np.full((len(job.batch_indices), 1), np.inf)
+    for _ in range(ROUNDS_FOR_LEAST_SQUARES if distances else ROUNDS_FOR_A_POSTERIOR):
         optima = [_optimum(group.problem, distances) for group in posed]
         chi2 = np.zeros_like(before)
         for group, optimum in zip(posed, optima):

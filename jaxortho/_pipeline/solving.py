@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from jaxortho._calibration.case import Terms
+from jaxortho._calibration.case import CalibrationOptions
 from jaxortho._calibration.stage import calibrate
 from jaxortho._inference.outcome import Outcome, without_fitting
 from jaxortho._inference.problem import Posed, Problem
@@ -21,21 +21,25 @@ def solve(job: Job) -> Iterator[tuple[Posed, Outcome]]:
             if settled[own[0]]:
                 yield part, without_fitting(part.problem, job.rule.draw_shape)
             else:
-                yield part, calibrate(_terms(job, part.problem), job.engine, part, _apply_rule(job, part))
+                yield part, calibrate(_calibration_options(job, part.problem), job.engine, part, _apply_rule(job, part))
 
 
 def _apply_rule(job: Job, posed: Posed) -> Outcome:
     layout, problem = job.request.data.layout, posed.problem
-    outcome = job.rule.solve(problem, Run(job.engine, job.seed, job.numbers[posed.members], layout.names[: layout.p]))
+    outcome = job.rule.solve(
+        problem, Run(job.engine, job.seed, job.batch_indices[posed.members], layout.names[: layout.p])
+    )
     if problem.quadrature_error is not None:
         outcome.diagnostics["quadrature_error"] = problem.quadrature_error
     return outcome
 
 
-def _terms(job: Job, problem: Problem) -> Terms:
+def _calibration_options(job: Job, problem: Problem) -> CalibrationOptions:
     data, model, needs, *_ = job.request
     possible = Shortcut.CALIBRATION in problem.posterior.likelihood.shortcuts
     wanted = job.rule.calibrates(model.calibrated_by_default and possible)
     require(possible or not wanted, "This model cannot be calibrated. Leave out calibrate=True.")
     has_priors = bool(model.priors or getattr(model, "bounds", None))
-    return Terms(data, wanted, needs, has_priors, model.has_surface and model.scatter != "auto")
+    return CalibrationOptions(
+        data, wanted, needs, has_priors, chose_scatter=model.has_surface and model.scatter != "auto"
+    )

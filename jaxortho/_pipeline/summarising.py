@@ -55,7 +55,7 @@ def summarise(problem: Problem, outcome: Outcome, keep_draws: bool) -> tuple[Fig
     at_bound = _at_bound(
         problem, bounds, low, high, stderr * (OPTIMUM_AT_A_BOUND if outcome.cov is not None else DRAWS_AT_A_BOUND)
     )
-    done = outcome.calibrated or Calibrated.blank(problem.members, size)
+    done = outcome.calibrated or Calibrated.blank(problem.member_count, size)
     figures = figures._replace(
         bounds=bounds, calibrated=done._replace(shift=done.shift[:, :size], widening=done.widening[:, :size])
     )
@@ -65,7 +65,7 @@ def summarise(problem: Problem, outcome: Outcome, keep_draws: bool) -> tuple[Fig
 def _bounds(problem: Problem, size: int) -> SetMatrices:
     """(data sets, 2, reported elements): the least and the greatest value that each may take."""
     parameter_map, where = problem.posterior.parameter_map, places(problem.posterior.shapes)
-    bounds = np.tile([[-np.inf], [np.inf]], (problem.members, 1, size))
+    bounds = np.tile([[-np.inf], [np.inf]], (problem.member_count, 1, size))
     for slot in parameter_map.slots:
         if slot.name in where and where[slot.name].stop <= size:
             bounds[..., where[slot.name]] = np.stack(parameter_map.range_of(slot, problem.constants.parameter_table), 1)

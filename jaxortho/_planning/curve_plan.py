@@ -19,16 +19,10 @@ from jaxortho._model.population import FlatPopulation, population_with
 from jaxortho._parameters.building import Parameter
 from jaxortho._parameters.choices import Choices
 from jaxortho._parameters.needs import FOR_A_MODE, FOR_LEAST_SQUARES, Needs
+from jaxortho._planning.assembly import problem_with
 from jaxortho._planning.curve_search import searched
 from jaxortho._planning.first_fit import FirstFit, first_fit
-from jaxortho._planning.function_start import (
-    as_given,
-    check_starts,
-    from_first_fit,
-    function_of,
-    problem_with,
-    status_despite_priors,
-)
+from jaxortho._planning.function_start import as_given, check_starts, from_first_fit, function_of, status_despite_priors
 from jaxortho._planning.line_start import cloud_of, precision_weights
 from jaxortho._planning.mixing import is_mixed, with_mixing
 from jaxortho._planning.population_choice import components_for_a_curve, non_normality, population_parameters
@@ -96,8 +90,8 @@ def plan_curve(request: Request, overview: Overview, source: RowSource) -> Itera
             population=population_with(int(components[members[0]])),
             function=function,
         )
-        own_starts, own_survey, own_frame, own_sample = take((starts, overview, frame, sample), members)
-        planner = _Planner(request._replace(starts=own_starts), surface, own_survey, own_frame, own_sample)
+        own_starts, own_overview, own_frame, own_sample = take((starts, overview, frame, sample), members)
+        planner = _Planner(request._replace(starts=own_starts), surface, own_overview, own_frame, own_sample)
         if needs.distances:
             yield members, planner.least_squares(source.take(members))
         else:
@@ -138,7 +132,7 @@ class _Planner:
         )
         problem.constants.extra["unit"] = unit
         found = searched(problem.on_sample(sample), tolerance_on_sample(problem), quick=True)
-        return replace(found, source=problem.source, rows=problem.rows)
+        return replace(found, source=problem.source, row_count=problem.row_count)
 
     def with_likelihood(self, source: RowSource) -> Iterator[tuple[Array, Problem]]:
         surface, frame, sample, needs = self.surface, self.frame, self.sample, self.request.needs
@@ -162,7 +156,7 @@ class _Planner:
             root = np.where(mixed[:, None, None], np.eye(first.root.shape[1]), first.root)
             yield from with_quadrature(problem, trial, root)
         else:
-            yield np.arange(problem.members), problem
+            yield np.arange(problem.member_count), problem
 
     def population(self, first: FirstFit) -> list[Parameter]:
         surface, telling = self.surface, self.sample._replace(weight=self.overview.telling)

@@ -84,7 +84,7 @@ class _Best:
         found = levenberg_marquardt(own, self.tolerance[members], start, bold=bold, rival=rival)
         better = np.flatnonzero(_score(own, found) < (1 - 1e-6) * rival - 1e-28 * own.constants.count)
         if len(better):
-            self.optimum = put(self.optimum, members[better], take(found, better), self.problem.members)
+            self.optimum = put(self.optimum, members[better], take(found, better), self.problem.member_count)
 
     def try_other_steps(self, members: Indices, start: SetPositions) -> None:
         surface, start = self.problem.posterior.surface, start[members]

@@ -20,7 +20,7 @@ from jaxortho._planning.request import weigh_for_least_squares
 from jaxortho._planning.scatter_start import scatter_parameters
 from jaxortho._runtime.array_types import Array, Numbers, OverRows, PerSet, Position, SetMask, SetMatrices, SetRows
 from jaxortho._runtime.arrays import inverse_root, weighted_quantile
-from jaxortho._thresholds import FAR_ROW, MAY_WIGGLE
+from jaxortho._thresholds import FAR_ROW, FIRST_LEAST_SQUARES, MAY_WIGGLE
 
 
 class FirstFit(NamedTuple):
@@ -36,11 +36,11 @@ class FirstFit(NamedTuple):
 
 def first_fit(problem: Problem, surface: FunctionSurface, telling: SetRows) -> FirstFit:
     """`problem` is one of least squares, `surface` the whole model's, and `telling` the rows' weights for planning."""
-    found = _in_rounds(problem, surface, telling, np.zeros(problem.members, bool))
+    found = _in_rounds(problem, surface, telling, np.zeros(problem.member_count, bool))
     if not (surface.noise.scatter == "vertical" and surface.noisy and (found.from_x > MAY_WIGGLE).any()):
         return found
     # Distances reward a flexible curve for steep wiggles, which pass near every point. A likelihood does not.
-    calm = _in_rounds(problem, surface, telling, np.ones(problem.members, bool))
+    calm = _in_rounds(problem, surface, telling, np.ones(problem.member_count, bool))
     wiggles = (found.from_x > MAY_WIGGLE) & (calm.deviance < found.deviance - problem.posterior.parameter_map.size)
     if not wiggles.any():
         return found
@@ -67,7 +67,7 @@ def _misfit(posterior: Posterior, position: Position, constants: Constants, rows
 def _in_rounds(problem: Problem, surface: FunctionSurface, telling: SetRows, x_still: SetMask) -> FirstFit:
     """Outliers are left out as they show. The data sets in the mask `x_still` have x's errors put down to y."""
     frame, count, rows = problem.constants.frame, problem.constants.count, problem.sample
-    engine, tolerance = problem.source.engine.for_work(len(count) * rows.size), np.full(len(count), 1e-3)
+    engine, tolerance = problem.source.engine.for_work(len(count) * rows.size), np.full(len(count), FIRST_LEAST_SQUARES)
     several = surface.sigma_per_response
     added = 0.01 * (
         (frame.metric > 0)[..., None] if several else weigh_for_least_squares(surface.noise.scatter, frame)[0]

@@ -4,21 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxortho._data.frame import Frame
-from jaxortho._data.overview import Overview
-from jaxortho._data.row_source import RowSource
-from jaxortho._data.rows import Rows
 from jaxortho._inference.mode import expand
 from jaxortho._inference.newton import Optimum
 from jaxortho._inference.outcome import describe
 from jaxortho._inference.problem import Problem
 from jaxortho._inference.squares import expand_squares
 from jaxortho._inference.verdicts import flag_failures
-from jaxortho._model.constants import Constants
-from jaxortho._model.likelihood import Likelihood
-from jaxortho._model.posterior import Posterior
 from jaxortho._model.user_function import UserFunction
-from jaxortho._parameters.building import Parameter, Skew, build_parameter_map
+from jaxortho._parameters.building import Parameter, Skew
 from jaxortho._parameters.choices import Choices
 from jaxortho._parameters.needs import Needs
 from jaxortho._parameters.priors import Normal
@@ -55,36 +48,11 @@ def as_given(starts: dict[str, Array]) -> list[Parameter]:
     ]
 
 
-def problem_with(
-    likelihood: Likelihood,
-    parameters: list[Parameter],
-    choices: Choices,
-    needs: Needs,
-    frame: Frame,
-    overview: Overview,
-    source: RowSource,
-    sample: Rows,
-) -> Problem:
-    parameter_map, numbers = build_parameter_map(parameters, choices, needs)
-    members = len(numbers)
-    constants, never = Constants(numbers, frame, overview.moments.count, {}), np.zeros(members, bool)
-    return Problem(
-        Posterior(likelihood, parameter_map),
-        constants,
-        source,
-        sample,
-        Status.all_ok(members),
-        never,
-        never,
-        overview.rows,
-    )
-
-
 def from_first_fit(
     first: Problem, optimum: Optimum, root: SetMatrices, names: tuple[str, ...], needs: Needs
 ) -> tuple[list[Parameter], Status]:
     """Starts at the optimum, under priors that hold a hundredth of one row's information."""
-    status, posterior = Status.all_ok(first.members), first.posterior
+    status, posterior = Status.all_ok(first.member_count), first.posterior
     # A search that stopped short still gives a start, and the posterior's own checks judge what follows.
     flag_failures(status, posterior, optimum._replace(converged=optimum.local.finite))
     values, jacobian = describe(first, optimum.position)
@@ -120,6 +88,6 @@ def status_despite_priors(first: Problem, optimum: Optimum, choices: Choices, st
         return None if matrix is None else np.where(informed | informed[:, None], np.eye(len(informed)), matrix)
 
     local = optimum.local._replace(hessian=held(optimum.local.hessian), squares=held(optimum.local.squares))
-    status = Status.all_ok(first.members)
+    status = Status.all_ok(first.member_count)
     flag_failures(status, first.posterior, optimum._replace(local=local, converged=local.finite))
-    return Status.all_ok(first.members) if informed.all() else status
+    return Status.all_ok(first.member_count) if informed.all() else status

@@ -1,7 +1,7 @@
 """Parameters that rounding cannot tell apart, such as the intercept and slope of a line in Unix time.
 
 Their Gauss-Newton matrix J'J has half of J's digits. But derivatives along mixtures of the parameters, J M, are found
-directly, and M can be chosen to make those orthogonal. The space then takes M @ position for the position.
+directly, and M can be chosen to make those orthogonal. The parameter map then takes M @ position for the position.
 """
 
 from dataclasses import replace
@@ -25,7 +25,7 @@ def is_flat(squares: SetMatrices) -> SetMask:
 def with_mixing(problem: Problem, mixing: SetMatrices) -> Problem:
     """`mixing` (data sets, k, k) is for the first k entries of the position."""
     parameter_map, size = problem.posterior.parameter_map, mixing.shape[-1]
-    whole = np.tile(np.eye(parameter_map.size), (problem.members, 1, 1))
+    whole = np.tile(np.eye(parameter_map.size), (problem.member_count, 1, 1))
     whole[:, :size, :size] = mixing
     posterior = replace(problem.posterior, parameter_map=replace(parameter_map, mixed=True))
     constants = problem.constants._replace(
@@ -38,7 +38,7 @@ def is_mixed(problem: Problem) -> SetMask:
     """Which data sets have a mixing other than the identity."""
     parameter_map = problem.posterior.parameter_map
     if not parameter_map.mixed:
-        return np.zeros(problem.members, bool)
+        return np.zeros(problem.member_count, bool)
     return (parameter_map.mixing(problem.constants.parameter_table) != np.eye(parameter_map.size)).any((1, 2))
 
 

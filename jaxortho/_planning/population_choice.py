@@ -17,6 +17,7 @@ from jaxortho._thresholds import (
     EDGED_KURTOSIS,
     EDGED_SKEW,
     LEAST_ROWS_FOR_A_MIXTURE,
+    PRIOR_LOG_SPREAD,
     PRIOR_REACH,
     ROWS_FOR_MORE_COMPONENTS,
 )
@@ -40,7 +41,7 @@ def _parameters(
         start = centre + spread * location
         return [
             Parameter("x_mean", start, reach, (Normal, start, PRIOR_REACH * reach)),
-            Parameter("x_sd", sd, sd, (LogNormal, np.log(reach), 1.0), "positive"),
+            Parameter("x_sd", sd, sd, (LogNormal, np.log(reach), PRIOR_LOG_SPREAD), "positive"),
             Parameter("x_mixing", mixing, 1 + abs(mixing), (Normal, mixing, 2 + 2 * abs(mixing))),
             slopes,
         ]
@@ -52,7 +53,7 @@ def _parameters(
     odds = np.zeros((len(cov), surface.population.components - 1))
     shape = [
         Parameter("x_mean", start, reach, (Normal, start, 2 * reach)),
-        Parameter("x_sd", sd, 2 * sd, (LogNormal, np.log(sd), 1.0), "positive"),
+        Parameter("x_sd", sd, 2 * sd, (LogNormal, np.log(sd), PRIOR_LOG_SPREAD), "positive"),
         Parameter("x_mixing", mixing, 1 + abs(mixing), (Normal, mixing, 1 + abs(mixing))),
         Parameter("x_weight", odds, odds + 2, (Normal, 0.0, 2.0)),
     ]

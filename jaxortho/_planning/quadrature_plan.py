@@ -49,7 +49,7 @@ def _using(problem: Problem, rule: Quadrature) -> Problem:
 def _near_start(trial: Problem, first_root: SetMatrices) -> SetMatrices:
     """Steps of about a standard error: along the first fit's covariance, and apart for the other parameters."""
     parameter_map, own = trial.posterior.parameter_map, first_root.shape[1]
-    root = np.tile(np.eye(parameter_map.size), (trial.members, 1, 1))
+    root = np.tile(np.eye(parameter_map.size), (trial.member_count, 1, 1))
     root[:, :own, :own] = np.nan_to_num(first_root / np.linalg.norm(first_root, axis=-1, keepdims=True))
     points = np.random.default_rng(0).standard_normal((8, parameter_map.size)) @ root.mT
     points /= np.sqrt(trial.constants.count)[:, None, None]

@@ -68,7 +68,7 @@ def frame_for(request: Request, overview: Overview, source: RowSource) -> Frame:
 
 
 def standardised(source: RowSource, sample: Rows, convert: Callable[[Rows], Rows]) -> RowSource:
-    """The table after `convert`, which `sample` has been through already."""
+    """The source after `convert`, which `sample` has been through already."""
     whole = source.block_rows is None and next(iter(source.read())).size <= SAMPLE_ROWS
     return RowSource.of(sample, source.engine) if whole else source.transformed(convert)
 

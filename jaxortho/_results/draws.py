@@ -30,7 +30,9 @@ def fitted_of(fit: Fit) -> Fitted:
 
 def surface_of(fit: Fit, purpose: str, explicit: bool = False) -> Fitted:
     fitted = fitted_of(fit)
-    require(fit.model.has_surface, f"{purpose} needs a surface, which a Custom model does not have.")
+    require(
+        fit.model.has_surface, f"{purpose} needs a surface, which a {type(fit.model).__name__} model does not have."
+    )
     require(fit.layout.q or not explicit, f"{purpose} needs a y, which an implicit model does not have.")
     return fitted
 
@@ -62,6 +64,8 @@ def parameter_draws(fit: Fit, count: int, seed: int = 0) -> Floats:
     if np.isfinite(freedom):
         draws[:, where["sigma"]] = fitted.values[where["sigma"]] * np.tile(stretch, (2, 1))
 
+    for name, (least, most) in fitted.likelihood.noise.ranges.items():
+        draws[:, where[name]] = np.clip(draws[:, where[name]], least, most)
     if fit.figures.bounds is not None:  # mirrored at a bound
         (low, high), reported = fit.figures.bounds, draws[:, : len(fit.figures.estimate)]
         inside = np.where(reported < low, 2 * low - reported, np.where(reported > high, 2 * high - reported, reported))

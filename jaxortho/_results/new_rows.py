@@ -11,7 +11,7 @@ from jaxortho._data.dataset import Dataset, Layout
 from jaxortho._data.reader import blocks
 from jaxortho._data.rows import Rows
 from jaxortho._data.units import converted, quantity, step_factor, unit_of
-from jaxortho._results.drawn_noise import noise_kinds
+from jaxortho._results.drawn_noise import noise_components
 from jaxortho._results.draws import DEFAULT_PAIRS, MAX_PAIRS
 from jaxortho._results.fit import Fit, Fitted
 from jaxortho._results.given_x import standard_deviations
@@ -96,7 +96,7 @@ def scatter_notes(fit: Fit) -> tuple[str, ...]:
     )
 
 
-def kinds_of_row(
+def draw_row_noise(
     fitted: Fitted, parameters: ParameterDraws, rows: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """For each draw and row: which example of the error bars it takes, and which component of the noise."""
@@ -106,6 +106,6 @@ def kinds_of_row(
         return rng.permuted(np.broadcast_to(np.arange(count)[:, None], (count, rows)), axis=0)
 
     examples = order() % fitted.errors.shape[1] if len(fitted.edges) else np.zeros((1, 1), int)
-    if fitted.likelihood.noise.size == 1:
+    if fitted.likelihood.noise.component_count == 1:
         return examples, np.zeros((1, 1), int)
-    return examples, noise_kinds(fitted, parameters, (order() + 0.5) / count)
+    return examples, noise_components(fitted, parameters, (order() + 0.5) / count)

@@ -11,9 +11,9 @@ from jaxortho._results.fit import Fit, Fitted
 from jaxortho._results.given_x import stratified_normal
 from jaxortho._results.new_rows import (
     draw_count,
+    draw_row_noise,
     errors_like_fitted,
     given_variances,
-    kinds_of_row,
     new_rows,
     resized,
     scatter_notes,
@@ -58,11 +58,11 @@ def predict_x(
         bent, step = 0.0 if straight else 0.9, max(2**21 // len(parameters), 1)
         for part in (slice(start, start + step) for start in range(0, rows.size, step)):
             values = np.tile((rows.z[0, 0, part] - centre[1]) / spread[1], (len(parameters), 1))
-            examples, kind = kinds_of_row(fitted, parameters, values.shape[1], rng)
+            examples, component = draw_row_noise(fitted, parameters, values.shape[1], rng)
             guess = centre[0] + spread[0] * inverse(values)[0]
             given = {} if y_err is None else given_variances(rows, spread, 1, part)
             errors = resized(errors_like_fitted(fitted, guess.mean(0), examples), given)
-            noise = with_noise(fitted, parameters, errors, kind)
+            noise = with_noise(fitted, parameters, errors, component)
             xx, xy, yy = noise[..., 0, 0], noise[..., 0, 1], noise[..., 1, 1]
             moved = 0 * yy if straight else np.sqrt(bent * yy) * stratified_normal(rng, values.shape)
             mean, slope = inverse(values - moved)

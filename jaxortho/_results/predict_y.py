@@ -12,9 +12,9 @@ from jaxortho._results.fit import Fit
 from jaxortho._results.given_x import GivenX, matrix_root, population_of, standard_deviations
 from jaxortho._results.new_rows import (
     draw_count,
+    draw_row_noise,
     errors_like_fitted,
     given_variances,
-    kinds_of_row,
     new_rows,
     resized,
     scatter_notes,
@@ -74,18 +74,18 @@ def predict(
 
         def fill(start: int) -> None:
             part, rng = slice(start, start + step), np.random.default_rng([seed, start])
-            examples, kind = kinds_of_row(fitted, parameters, len(points[part]), rng)
+            examples, component = draw_row_noise(fitted, parameters, len(points[part]), rng)
             given = {} if x_err is None else given_variances(rows, spread, 0, part)
             given |= {} if given_y is None else given_variances(given_y, spread, p, part)
             typical, drawn = (
                 resized(errors_like_fitted(fitted, rows.z[0, 0, part], own), given) for own in (None, examples)
             )
-            noise = with_noise(fitted, parameters, drawn, kind)
+            noise = with_noise(fitted, parameters, drawn, component)
             if population:
                 usual = GivenX(fitted, parameters, population, points[part], with_noise(fitted, parameters, typical))
                 own = (
                     usual
-                    if drawn is typical and not kind.any()
+                    if drawn is typical and not component.any()
                     else GivenX(fitted, parameters, population, points[part], noise)
                 )
                 guess, (mean, cov) = usual.best_guess(), own.one_gaussian(rng)

@@ -10,7 +10,7 @@ from jaxortho._data.rows import Rows, covariance_matrices
 from jaxortho._model.constants import Constants
 from jaxortho._parameters.priors import Foreign
 from jaxortho._parameters.stated import StatedPrior
-from jaxortho._results.drawn_noise import noise_kinds, with_noise
+from jaxortho._results.drawn_noise import noise_components, with_noise
 from jaxortho._results.draws import DEFAULT_PAIRS, MAX_PAIRS, by_name, central, surface_at, surface_of
 from jaxortho._results.fit import Fit, Fitted
 from jaxortho._results.given_x import matrix_root
@@ -44,8 +44,8 @@ def prior_predictive(
 
         def compute(block: Rows) -> Floats:
             rng, own = np.random.default_rng([seed, block.size]), fitted.frame.standardise(block)
-            kind = noise_kinds(fitted, parameters, rng.random((draws, block.size)))
-            root = matrix_root(with_noise(fitted, parameters, covariance_matrices(own), kind))
+            component = noise_components(fitted, parameters, rng.random((draws, block.size)))
+            root = matrix_root(with_noise(fitted, parameters, covariance_matrices(own), component))
             noise = (root @ rng.standard_normal((draws, block.size, len(centre), 1)))[..., 0]
             y = surface_at(fitted, parameters, own.z[0, :p].T - noise[..., :p]) + noise[..., p:]
             return np.concatenate([block.z[:, p:], (centre[p:] + spread[p:] * y).mT])

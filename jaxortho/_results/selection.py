@@ -69,7 +69,7 @@ class Selection:
         return result
 
     def for_draws(self, function: Callable[..., Array], draws: ParameterDraws) -> np.ndarray:
-        """`function(form, values, rows, frame)`, which gives (..., rows), for each draw."""
+        """`function(likelihood, values, rows, frame)`, which gives (..., rows), for each draw."""
         require(len(draws) * len(self.index) <= MAX_PAIRS, f"draws x rows is past the limit of {MAX_PAIRS:.0e}.")
         likelihood, frame = self.fitted.likelihood, self.fitted.frame
 

@@ -136,12 +136,8 @@ def _family(fit: Any) -> list[Statement]:
     given = (likelihood.user_function.label,) if likelihood.user_function else ()
     if not model.has_surface:
         row = rf"{x} \times {y}" if q else x
-        return [
-            *lines,
-            Statement(
-                rf"$L : {row} \to \mathbb{{R}}$ is a row's likelihood: the exponential of the function @.", given
-            ),
-        ]
+        which = f"the exponential of the function {given[0]}" if given else type(likelihood).__name__
+        return [*lines, Statement(rf"$L : {row} \to \mathbb{{R}}$ is a row's likelihood: @.", (which,))]
     if not q:
         lines.append(
             Statement(
@@ -188,7 +184,7 @@ def _family(fit: Any) -> list[Statement]:
             )
         )
         kernel = "((1 - w) N(T)(z - s) + w N(W)(z - s))"
-    elif likelihood.noise.size > 1:
+    elif likelihood.noise.component_count > 1:
         lines.append(Statement("Here $N(T)$ stands for a mixture of such Gaussians, as the assumptions say."))
     if not likelihood.noisy:
         lines.append(

@@ -90,8 +90,8 @@ def _pointwise(selection: Selection, draws: ParameterDraws) -> Floats:
     population, log_shares = population_of(fitted, draws), np.log(noise_shares(fitted, draws))
 
     def of_few(rows: Rows) -> Floats:
-        def given(kind: int) -> GivenX:
-            noise = with_noise(fitted, draws, covariance_matrices(rows), np.array([[kind]]))
+        def given(component: int) -> GivenX:
+            noise = with_noise(fitted, draws, covariance_matrices(rows), np.array([[component]]))
             return GivenX(fitted, draws, population, rows.z[0, : likelihood.p].T, noise)
 
         if integrated:
@@ -99,7 +99,9 @@ def _pointwise(selection: Selection, draws: ParameterDraws) -> Floats:
             variance = cov[..., 0, 0]
             squares = np.square(rows.z[0, -1] - mean[..., 0]) / variance
             return rows.weight * (-0.5 * (squares + np.log(2 * math.pi * variance)) - np.log(fitted.frame.spread[-1]))
-        of_x = reduce(np.logaddexp, (own[:, None] + given(kind).log_density for kind, own in enumerate(log_shares)))
+        of_x = reduce(
+            np.logaddexp, (own[:, None] + given(component).log_density for component, own in enumerate(log_shares))
+        )
         return rows.weight * (0.5 * len(likelihood.noisy) * math.log(2 * math.pi) - of_x)
 
     def of_block(block: Rows) -> Floats:

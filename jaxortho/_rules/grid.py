@@ -24,9 +24,8 @@ from jaxortho._runtime.arrays import next_power_of_two
 from jaxortho._runtime.exceptions import require
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Code
-from jaxortho._thresholds import GRID_HYPOTHESES, GRID_PILE, MAX_GRID_POINTS
+from jaxortho._thresholds import GRID_DRAWS, GRID_HYPOTHESES, GRID_PILE, MAX_GRID_POINTS
 
-_DRAWS = 4000
 _MISSED = (
     "The grid does not hold the posterior of {!r}, which piles up at its edge or on one value. Widen or refine it."
 )
@@ -54,7 +53,7 @@ class Grid(Rule):
 
     @property
     def draw_shape(self) -> tuple[int, ...]:
-        return 1, _DRAWS
+        return 1, GRID_DRAWS
 
     @property
     def diagnostic_size(self) -> int:
@@ -106,7 +105,7 @@ def _over_the_grid(rule: Grid, problem: Problem, run: Run) -> Outcome:
         return np.stack([grid[axis][along[axis]] for axis in order], -1)
 
     step = min(2**14 if problem.sample.size <= 1024 else 2**8, next_power_of_two(size))
-    log_density = np.empty((problem.members, size))
+    log_density = np.empty((problem.member_count, size))
     for start in range(0, size, step):
         stage("grid", start / size)
         own = points(np.minimum(np.arange(start, start + step), size - 1))[None]
@@ -123,7 +122,7 @@ def _over_the_grid(rule: Grid, problem: Problem, run: Run) -> Outcome:
         margin = probability.reshape(-1, *shape).sum(tuple({*range(1, len(shape) + 1)} - {axis + 1}))
         name = list(rule.values)[axis]
         status.flag(Code.GRID_MISSED, _misses(grid[axis], margin, low[:, entry], high[:, entry]), _MISSED.format(name))
-    z = points(resample(probability, _DRAWS, np.random.default_rng(run.seed)))[:, None]
+    z = points(resample(probability, GRID_DRAWS, np.random.default_rng(run.seed)))[:, None]
     identity = Target(constants, problem.sample, np.zeros((1, len(order))), np.eye(len(order))[None], UNUSED)
     values = values_at(problem.source.engine, posterior, identity, z)
     return Outcome(values, status, {"probability": probability.reshape(-1, *shape)})

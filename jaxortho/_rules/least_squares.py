@@ -17,7 +17,6 @@ from jaxortho._inference.outcome import Outcome, at_optimum
 from jaxortho._inference.problem import Problem
 from jaxortho._inference.squares import solve_squares
 from jaxortho._parameters.needs import Needs
-from jaxortho._parameters.parameter_map import LOC
 from jaxortho._rules.rule import CalibratedRule, Rule, Run
 from jaxortho._runtime.arrays import diagonal, inverse_root
 from jaxortho._runtime.exceptions import require, require_choice
@@ -95,11 +94,16 @@ def _least_squares(problem: Problem, convention: str) -> Outcome:
     # ODRPACK counts rows, not responses.
     odrpack = convention == "scaled"
     variance = chi2 / (constants.count - posterior.parameter_map.size if odrpack else freedom)
-    slot, sigma = posterior.parameter_map.slots[-1], posterior.scatter_place.start
+    slot, sigma = posterior.parameter_map.scatter, posterior.scatter_place.start
+    assert slot is not None
     estimated = slot.kinds == ("estimated",)
     trusted = convention == "absolute" or not (estimated or odrpack)
     if trusted:
-        held = constants.parameter_table[:, LOC, -1] if posterior.likelihood.noise.scatter and not estimated else 1.0
+        held = (
+            posterior.parameter_map.held_value(slot, constants.parameter_table)
+            if posterior.likelihood.noise.scatter and not estimated
+            else 1.0
+        )
         factor = np.square(held / unit)
     else:
         factor = variance
@@ -119,7 +123,7 @@ def _least_squares(problem: Problem, convention: str) -> Outcome:
     diagnostics = {"chi2": chi2, "dof": freedom, "exact": variance < 1e-28}
     if posterior.likelihood.noise.scatter in ("errors", None):
         diagnostics |= {"mswd": chi2 / freedom, "p_value": scipy.special.chdtrc(freedom, chi2)}
-        diagnostics["exact"] = np.zeros(problem.members, bool)
+        diagnostics["exact"] = np.zeros(problem.member_count, bool)
         if convention == "absolute":
             mswd = diagnostics["mswd"] / factor / unit**2
             message = (

@@ -57,13 +57,13 @@ class NUTS(Sampler):
     def mode(self, problem: Problem, engine: Engine) -> Optimum:
         """In a first fit most of the time is compilation, and another core does the chains' meanwhile."""
         find = partial(super().mode, problem, engine)
-        few = (problem.rows <= problem.sample.size).all() and not (engine.batch or problem.source.streamed)
+        few = (problem.row_count <= problem.sample.size).all() and not (engine.batch or problem.source.streamed)
         if not (few and is_new((problem.posterior, problem.sample.size, self))):
             return find()
         from jaxortho._rules.nuts_chains import rehearse
 
         def prepare() -> None:
-            rehearse(self, engine, problem.posterior, likely_target(problem, self.passes_over(problem)))
+            rehearse(self, engine, problem.posterior, likely_target(problem, self.expected_passes(problem)))
 
         return list(engine.each(lambda task: task(), [prepare, find]))[1]
 

@@ -51,7 +51,7 @@ class _Chains(NamedTuple):
     draws: int
     doublings: int
     vectorise: bool
-    elementary: bool
+    plain_arithmetic: bool
 
 
 def _half_orbit(size: int) -> tuple[int, float]:
@@ -156,14 +156,14 @@ def _start(
         own = replace(own, vectorise=rule.chain_method != "parallel")
     # Under vmap every draw waits for the longest trajectory, so the first attempt is kept short.
     doublings = _half_orbit(target.root.shape[2])[0] if own.vectorise and number == 0 else 8
-    elementary = posterior.parameter_map.elementary if target.rows is None else posterior.elementary
-    setting = _Chains(posterior, rule.draws, doublings, own.vectorise, elementary)
+    plain_arithmetic = posterior.parameter_map.plain_arithmetic if target.rows is None else posterior.plain_arithmetic
+    setting = _Chains(posterior, rule.draws, doublings, own.vectorise, plain_arithmetic)
     streams = np.arange(number * rule.chains, (number + 1) * rule.chains, dtype=np.uint32) * np.uint32(0x9E3779B9)
     return own, _run(own, setting, target, learnt_map, seeds[:, None] + streams, ATTEMPTS[number], most)
 
 
 def _bends(posterior: Posterior, size: int) -> bool:
-    """Whether the warp is quadratic."""
+    """Whether the learnt map is quadratic."""
     return posterior.likelihood.curved and size <= 10
 
 
@@ -192,7 +192,7 @@ def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target,
         _judge_steps(drawn, attempt is ATTEMPTS[-1])
         drawn.diagnostics["attempts"] = np.full(len(pending), number + 1)
         result = put(result, pending, drawn, count)
-        # Chains that climbed far above the mode have found a flaw in the patch, which no tuning cures.
+        # Chains that climbed far above the mode have found a flaw in the polynomial, which no tuning cures.
         escaped = np.asarray(stats["lp"].max((1, 2)) > ESCAPED) & (target.polynomial is not None)
         failed = np.flatnonzero(~drawn.status.ok & ~escaped)
         if not len(failed):

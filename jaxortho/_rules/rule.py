@@ -18,17 +18,17 @@ class Run(NamedTuple):
 
     engine: Engine
     seed: int
-    numbers: PerSet  # each data set's place in its batch
+    batch_indices: PerSet  # each data set's place in its batch
     predictors: tuple[str, ...]  # their names
 
     @property
     def seeds(self) -> PerSet:
         """One for each data set, which does not depend on the others in its chunk."""
         first = np.random.SeedSequence(self.seed).generate_state(1)
-        return first + self.numbers.astype(np.uint32) * np.uint32(0x85EBCA6B)
+        return first + self.batch_indices.astype(np.uint32) * np.uint32(0x85EBCA6B)
 
     def take(self, members: Indices) -> "Run":
-        return self._replace(numbers=self.numbers[members])
+        return self._replace(batch_indices=self.batch_indices[members])
 
 
 class Rule:

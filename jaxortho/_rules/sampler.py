@@ -50,7 +50,7 @@ class Sampler(CalibratedRule):
         # A mixture that follows is an approximation, and calibrate=False promises the posterior itself.
         return Needs(self.name, priors=True, unbounded=True, every_parameter=not self.calibrate)
 
-    def passes_over(self, problem: Problem) -> int:
+    def expected_passes(self, problem: Problem) -> int:
         return self.passes if Shortcut.STAND_INS in problem.posterior.likelihood.shortcuts else 0
 
     def mode(self, problem: Problem, engine: Engine) -> Optimum:
@@ -66,8 +66,8 @@ class Sampler(CalibratedRule):
         def draw(target: Target, members: Indices) -> Draws:
             return self.draw(posterior, target, run.take(finite[members]))
 
-        drawn = draw_with_stand_ins(problem.take(finite), take(mode, finite), draw, self.passes_over(problem))
-        drawn, status = put(None, finite, drawn, problem.members), problem.status.copy()
+        drawn = draw_with_stand_ins(problem.take(finite), take(mode, finite), draw, self.expected_passes(problem))
+        drawn, status = put(None, finite, drawn, problem.member_count), problem.status.copy()
         status.adopt(failures, ~mode.local.finite | self.rests_on_the_mode)
         status.adopt(drawn.status)
         target, _ = whitened(problem, mode)

@@ -24,7 +24,7 @@ def enable_cache(directory: str | os.PathLike[str]) -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
 
-def loops(kernel: Kernel, where: Callable[[Any], bool] = attrgetter("elementary")) -> Kernel:
+def loops(kernel: Kernel, where: Callable[[Any], bool] = attrgetter("plain_arithmetic")) -> Kernel:
     """Marks a kernel that spends its time in a long loop of tiny steps, `where` its static half allows one."""
     kernel.loops_where = where  # type: ignore[attr-defined]
     return kernel

@@ -19,8 +19,5 @@ class AbsentPrior:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __repr__(self) -> str:
-        return self.name
-
     def log_prob(self, value: Any) -> NoReturn:
         raise DataError(f"The prior {self.name} came from another library, and was not saved.")

@@ -67,7 +67,9 @@ def _prior(prior: Any) -> Any:
         return {"family": type(prior).__name__, "parameters": prior.parameters}
     if prior is None:
         return None
-    return {"family": None, "name": repr(prior) if isinstance(prior, Foreign | AbsentPrior) else type(prior).__name__}
+    if isinstance(prior, AbsentPrior):
+        return {"family": None, "name": prior.name}
+    return {"family": None, "name": repr(prior if isinstance(prior, Foreign) else Foreign(prior))}
 
 
 def _data(data: Dataset | None) -> dict[str, Any]:
