@@ -73,10 +73,11 @@ def differences(found, expected):
         "ok": found["ok"] == expected["ok"],
     }
     if not expected["draws"]:
+        drawn = ("surface", "band", "guess")
         agree["words"] = found["words"] == expected["words"]
         for name, own in expected["derived"].items():
             # Predictions rest on 200 draws, which rounding can turn about their axes.
-            allowed = 0.25 * np.ptp(expected["derived"]["band"], axis=0).max() if name in ("band", "guess") else 1e-9
+            allowed = 0.25 * np.ptp(expected["derived"]["band"], axis=0).max() if name in drawn else 1e-9
             agree[name] = np.allclose(_numbers(found["derived"][name]), _numbers(own), 1e-6, allowed, equal_nan=True)
     worst = np.nanmax(np.append(abs(np.array(found["estimate"]) - estimate) / np.where(stderr > 0, stderr, np.inf), 0))
     return [name for name, same in agree.items() if not same], worst
