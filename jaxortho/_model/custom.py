@@ -1,34 +1,19 @@
 """The user's own log-likelihood of a row."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax
 
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
-from jaxortho._model.likelihood import Likelihood
-from jaxortho._model.shortcuts import Shortcut
-from jaxortho._model.user_function import UserFunction
+from jaxortho._model.likelihood import FunctionLikelihood
 from jaxortho._parameters.shapes import Values
 from jaxortho._runtime.array_types import PerRow
 
 
 @dataclass(frozen=True, kw_only=True)
-class CustomLikelihood(Likelihood):
+class CustomLikelihood(FunctionLikelihood):
     """Its frame is the identity."""
-
-    function: UserFunction
-
-    allows: ClassVar[Shortcut] = Shortcut.STAND_INS | Shortcut.CALIBRATION
-
-    @property
-    def user_function(self) -> UserFunction:
-        return self.function
-
-    @property
-    def plain_arithmetic(self) -> bool:
-        return self.function.plain_arithmetic
 
     @property
     def unit_steps_known(self) -> bool:

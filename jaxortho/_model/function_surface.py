@@ -1,37 +1,22 @@
 """A surface that a user's function defines, and the rows' distances from it."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
-from jaxortho._model.likelihood import Surface
+from jaxortho._model.likelihood import FunctionLikelihood, Surface
 from jaxortho._model.projection import Constraint, Foot, Tangent, partials, project
 from jaxortho._model.row_matrices import Factor, Matrix, Vector, dot, error_matrix
-from jaxortho._model.shortcuts import Shortcut
-from jaxortho._model.user_function import UserFunction
 from jaxortho._parameters.shapes import Values
 from jaxortho._runtime.array_types import UNUSED, Array, Numbers, OverRows, PerRow
 
 
 @dataclass(frozen=True, kw_only=True)
-class FunctionSurface(Surface):
+class FunctionSurface(FunctionLikelihood, Surface):
     """What explicit and implicit surfaces share: distances by projection."""
-
-    function: UserFunction
-
-    allows: ClassVar[Shortcut] = Shortcut.STAND_INS | Shortcut.CALIBRATION
-
-    @property
-    def user_function(self) -> UserFunction:
-        return self.function
-
-    @property
-    def plain_arithmetic(self) -> bool:
-        return self.function.plain_arithmetic
 
     @property
     def movable(self) -> list[int]:

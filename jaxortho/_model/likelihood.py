@@ -95,6 +95,23 @@ class Likelihood:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FunctionLikelihood(Likelihood):
+    """One that is built on a user's function."""
+
+    function: UserFunction
+
+    allows: ClassVar[Shortcut] = Shortcut.STAND_INS | Shortcut.CALIBRATION
+
+    @property
+    def user_function(self) -> UserFunction:
+        return self.function
+
+    @property
+    def plain_arithmetic(self) -> bool:
+        return self.function.plain_arithmetic
+
+
+@dataclass(frozen=True, kw_only=True)
 class Surface(Likelihood):
     """True points lie where F(z) = 0, come from the `population`, and are seen through the `noise`."""
 
