@@ -1,11 +1,14 @@
 """Simulated data with known truth. Each design takes a generator and a shape, (rows,) or (sets, rows)."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 import jaxortho as jo
+from benchmarks import functions
 
 
 class Simulated(NamedTuple):
@@ -75,9 +78,10 @@ def with_outliers(rng, shape, design=uneven):
     return Simulated(data | {"y": y, "model": jo.Linear(outliers=True)}, truth)
 
 
-def plane(rng, shape, p):
+def plane(rng, shape, p, exact=0):
     true = rng.normal(size=(*shape, p))
     sx, sy, beta = rng.uniform(0.1, 0.6, true.shape), rng.uniform(0.1, 0.6, shape), np.linspace(2, -1, p)
+    sx[..., p - exact :] = 0
     y = true @ beta + 1 + np.hypot(0.5, sy) * rng.normal(size=shape)
     return Simulated({"x": true + sx * rng.normal(size=true.shape), "y": y, "x_err": sx, "y_err": sy}, {"beta": beta})
 
@@ -98,6 +102,56 @@ def curve(rng, shape, name="exponential", population="normal", **options):
     x, y = true + sx * rng.normal(size=shape), f(true, beta, np) + sy * rng.normal(size=shape)
     model = jo.Curve(f, 0.8 * np.array(beta) + 0.05, **options)
     return Simulated({"x": x, "y": y, "x_err": sx, "y_err": sy, "model": model}, {"beta": np.array(beta), "x": true})
+
+
+class TimedCurve(NamedTuple):
+    function: Callable
+    beta: tuple
+    span: tuple  # of the true x: its mean less and plus two standard deviations
+    x_err: float  # the bars are uniform between half of this and one and a half
+    y_err: float
+    scatter: float
+    fewest: int = 20  # rows that can determine it
+    predictors: tuple = ()
+    bounds: tuple | None = None
+    nodes: int = 7  # that a peer's quadrature over x's error needs; 0 where no such rule will do
+
+
+_AT_THE_BREAK = ((-50, 50), (-50, 50), (-50, 50), (-1.5, 1.5))
+_AT_THE_PEAK = ((0, 20), (-1, 1), (0.02, 1), (-5, 5))
+TIMED_CURVES = {
+    "broken line": TimedCurve(functions.broken_line, (1, 0.5, 3, 0.2), (-2, 2), 0.1, 0.2, 0.3, bounds=_AT_THE_BREAK),
+    "power law without bars": TimedCurve(functions.power_law, (0.8, 1.4), (3, 9), 0, 0, 0.3, nodes=0),
+    "basis of 12": TimedCurve(
+        functions.basis_of_12, tuple(np.sin(np.linspace(-3, 3, 12))), (-1.2, 1.2), 0.03, 0.1, 0.1, 60
+    ),
+    "basis of 20": TimedCurve(
+        functions.basis_of_20, tuple(np.sin(np.linspace(-3, 3, 20))), (-1.2, 1.2), 0.01, 0.05, 0.05, 100, nodes=5
+    ),
+    "narrow peak": TimedCurve(
+        functions.peak, (3, 0.1, 0.15, 0.5), (-1, 1), 0.06, 0.15, 0.1, 40, bounds=_AT_THE_PEAK, nodes=41
+    ),
+    "two responses": TimedCurve(functions.two_responses, (4, 0.4, 5, 2), (1.5, 5.5), 0.15, 0.08, 0.08, nodes=9),
+    "three noisy predictors": TimedCurve(
+        functions.three_predictors, (1, 0.6, 0.7, -1), (-2, 2), 0.15, 0.2, 0.2, 40, (3,), nodes=0
+    ),
+}
+
+
+def timed_curve(rng, shape, name):
+    """A curve without bars has the same scatter in x as in y."""
+    known = TIMED_CURVES[name]
+    true = rng.normal(np.mean(known.span), np.ptp(known.span) / 4, (*shape, *known.predictors))
+    y = known.function(true, np.array(known.beta, float), np)
+    sx, sy = known.x_err * rng.uniform(0.5, 1.5, true.shape), known.y_err * rng.uniform(0.5, 1.5, y.shape)
+    bounds = known.bounds and {"beta": list(known.bounds)}
+    model = jo.Curve(partial(known.function, xp=jnp), 0.9 * np.array(known.beta) + 0.02, bounds=bounds)
+    data = {
+        "x": rng.normal(true, sx if known.x_err else known.scatter),
+        "y": rng.normal(y, np.hypot(sy, known.scatter)),
+    }
+    bars = {"x_err": sx, "y_err": sy} if known.x_err else {}
+    return Simulated(data | bars | {"model": model}, {"beta": np.array(known.beta, float), "x": true})
 
 
 def fit_many(data, **options):

@@ -1,134 +1,26 @@
-"""The same posteriors for PyMC with nutpie and for NumPyro, and the same least squares for odrpack.
+"""Runs the peers: nutpie, NumPyro, odrpack and NumPy. This module works without jaxortho, in their own environment.
 
-Nothing heavy is imported at the top, so that a peer's process pays only for its own libraries.
+    python -m benchmarks.peers TASK RESULT
+
+A peer is a function of the data and its own arguments. It compiles, and returns the call to time, which takes data and
+a seed, and gives draws or estimates by name.
 """
 
-import math
-from collections.abc import Callable
-from typing import NamedTuple
+import importlib.metadata
+import pickle
+import platform
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
 
 CHAINS, DRAWS = 4, 1000
+_SECONDS = 2.0
 
 
-class Posterior(NamedTuple):
-    priors: dict  # name: (family, parameters, shape)
-    log_likelihood: Callable  # (array library, parameters, data) to one value a row
-    reported: tuple = ("beta", "intercept", "sigma")
-    start: dict | None = None
-
-
-def _normal(xp, residual, variance):
-    return -0.5 * (residual**2 / variance + xp.log(variance))
-
-
-def _log_sum(xp, terms):
-    return terms[0] if len(terms) == 1 else xp.logaddexp(terms[0], _log_sum(xp, terms[1:]))
-
-
-def _log_cdf(xp, score):
-    if xp.__name__.startswith("jax"):
-        from jax.scipy.special import log_ndtr
-
-        return log_ndtr(score)
-    import pymc
-
-    return pymc.logcdf(pymc.Normal.dist(), score)
-
-
-def plain(beta):
-    """Started at the true slopes: from a random start, chains can stick on the wrong side of a vertical plane."""
-    p = len(beta)
-
-    def log_likelihood(xp, v, data):
-        distance = (data["y"] - data["x"] @ v["beta"] - v["intercept"]) / xp.sqrt(1 + v["beta"] @ v["beta"])
-        return _normal(xp, distance, v["sigma"] ** 2)
-
-    priors = {
-        "beta": ("Normal", (0, 1), (p,)),
-        "intercept": ("Normal", (0, 1), ()),
-        "sigma": ("Exponential", (0.5,), ()),
-    }
-    return Posterior(priors, log_likelihood, start={"beta": np.array(beta, float)})
-
-
-def measured(p=1, components=1, limits=False, outliers=False):
-    """The marginal likelihood, with its small Cholesky factor written out: far quicker than MvNormal."""
-
-    def one_gaussian(xp, v, data, k, scatter):
-        x, sx = (data[name].reshape((-1, p)) for name in ("x", "x_err"))
-        root = [
-            [v["mixing"][i * (i - 1) // 2 + j] if j < i else v["sd"][k, i] * float(i == j) for j in range(p)]
-            for i in range(p)
-        ]
-        root.append([sum(v["beta"][i] * root[i][j] for i in range(j, p)) for j in range(p)])
-        cov = [[sum(a * b for a, b in zip(row, other)) for other in root] for row in root]
-        away = [x[:, i] - v["mean"][k, i] for i in range(p)] + [data["y"] - v["mean"][k] @ v["beta"] - v["intercept"]]
-        for i, noise in enumerate([sx[:, i] ** 2 for i in range(p)] + [data["y_err"] ** 2 + scatter]):
-            cov[i][i] = cov[i][i] + noise
-        total = 0.0
-        for i in range(p):
-            total += _normal(xp, away[i], cov[i][i])
-            for j in range(i + 1, p + 1):
-                share = cov[j][i] / cov[i][i]
-                away[j] = away[j] - share * away[i]
-                for m in range(i + 1, j + 1):
-                    cov[j][m] = cov[j][m] - share * cov[m][i]
-        last = _normal(xp, away[p], cov[p][p])
-        if limits:
-            last = xp.where(data["y_limit"] < 0, _log_cdf(xp, away[p] / xp.sqrt(cov[p][p])), last)
-        return total + last
-
-    def log_likelihood(xp, v, data):
-        scatters = [(0.0, v["sigma"] ** 2)]
-        if outliers:
-            scatters = [
-                (xp.log1p(-v["share"]), v["sigma"] ** 2),
-                (xp.log(v["share"]), v["sigma"] ** 2 + v["wide"] ** 2),
-            ]
-        shares = xp.log(v["weight"]) if components > 1 else [0.0]
-        terms = [shares[k] + own + one_gaussian(xp, v, data, k, s) for k in range(components) for own, s in scatters]
-        return _log_sum(xp, terms)
-
-    priors = {
-        "beta": ("Normal", (0, 10), (p,)),
-        "intercept": ("Normal", (0, 10), ()),
-        "sigma": ("HalfNormal", (5,), ()),
-    }
-    priors |= {"mean": ("Normal", (0, 10), (components, p)), "sd": ("LogNormal", (0, 1), (components, p))}
-    priors |= {"mixing": ("Normal", (0, 2), (p * (p - 1) // 2,))} if p > 1 else {}
-    priors |= {"weight": ("Dirichlet", (np.ones(components),), ())} if components > 1 else {}
-    priors |= {"share": ("Uniform", (0, 0.5), ()), "wide": ("LogNormal", (1, 1), ())} if outliers else {}
-    return Posterior(priors, log_likelihood)
-
-
-def latent_curve(f, start, rows):
-    """Explicit true points from one Gaussian. Each is written as a shift in units of its own error."""
-
-    def log_likelihood(xp, v, data):
-        true = data["x"] + data["x_err"] * v["shift"]
-        from_y = _normal(xp, data["y"] - f(true, v["beta"], xp), data["y_err"] ** 2 + v["sigma"] ** 2)
-        return from_y + _normal(xp, true - v["mean"], v["sd"] ** 2)
-
-    priors = {
-        "beta": ("Normal", (0, 10), (len(start),)),
-        "sigma": ("HalfNormal", (5,), ()),
-        "shift": ("Normal", (0, 1), (rows,)),
-    }
-    priors |= {"mean": ("Normal", (0, 10), ()), "sd": ("LogNormal", (0, 1), ())}
-    return Posterior(priors, log_likelihood, ("beta", "sigma"), {"beta": np.asarray(start)})
-
-
-def student():
-    def log_likelihood(xp, v, data):
-        score = (data["y"] - v["beta"][0] * data["x"] - v["beta"][1]) * xp.exp(-v["beta"][2])
-        return -2.5 * xp.log1p(score**2 / 4) - v["beta"][2]
-
-    return Posterior({"beta": ("Normal", (0, 10), (3,))}, log_likelihood, ("beta",))
-
-
-def pymc_model(posterior, data):
+def nutpie(data, posterior, adaptation="diag"):
+    import nutpie
     import pymc
     import pytensor.tensor as pt
 
@@ -139,29 +31,23 @@ def pymc_model(posterior, data):
             for name, (family, parameters, shape) in posterior.priors.items()
         }
         pymc.Potential("rows", posterior.log_likelihood(pt, values, held).sum())
-    return model
+    # With no jitter, which would throw away the good start.
+    starts = {"initial_points": posterior.start, "jitter_rvs": set()}
+    compiled = nutpie.compile_pymc_model(model, var_names=list(posterior.reported), **starts)
+    options = {"draws": DRAWS, "chains": CHAINS, "progress_bar": False, "save_warmup": False, "adaptation": adaptation}
+
+    def sample(data, seed):
+        found = nutpie.sample(compiled.with_data(**data), seed=seed, **options).posterior
+        return {name: found[name].values for name in posterior.reported}
+
+    return sample
 
 
-def pymc(posterior, data):
-    import pymc
+def numpyro(data, posterior, batched=False, draws=DRAWS):
+    """Compiled whole, chains on devices of their own or, for a batch or on a GPU, under vmap.
 
-    model = pymc_model(posterior, data)
-    options = {"chains": CHAINS, "progressbar": False, "compute_convergence_checks": False, "nuts_sampler": "pymc"}
-    return lambda data, seed: pymc.sample(DRAWS, model=model, random_seed=seed, **options).posterior
-
-
-def nutpie(posterior, data):
-    """Compiles once. The result takes data and a seed, and gives the draws by name."""
-    import nutpie
-
-    names = list(posterior.reported)
-    compiled = nutpie.compile_pymc_model(pymc_model(posterior, data), initial_points=posterior.start, var_names=names)
-    options = {"draws": DRAWS, "chains": CHAINS, "progress_bar": False, "save_warmup": False}
-    return lambda data, seed: nutpie.sample(compiled.with_data(**data), seed=seed, **options).posterior
-
-
-def numpyro(posterior, data, batched=False, draws=DRAWS):
-    """Compiled whole, chains on devices of their own or, for a batch or on a GPU, under vmap."""
+    A few parameters get a dense mass matrix. Under vmap each draw waits for the longest trajectory, so those are short.
+    """
     import jax
     import jax.numpy as jnp
     import numpyro
@@ -173,9 +59,13 @@ def numpyro(posterior, data, batched=False, draws=DRAWS):
         }
         numpyro.factor("rows", posterior.log_likelihood(jnp, values, data).sum())
 
+    few = sum(np.prod(shape) for _, _, shape in posterior.priors.values()) <= 30
+    tuning = {"dense_mass": bool(few), "max_tree_depth": (7, 4) if batched else 10}
+
     def chain(key, data):
-        kernel = numpyro.infer.NUTS(model, init_strategy=numpyro.infer.init_to_value(values=posterior.start or {}))
-        run = numpyro.infer.MCMC(kernel, num_warmup=draws // 2, num_samples=draws, progress_bar=False)
+        start = numpyro.infer.init_to_value(values=posterior.start or {})
+        kernel = numpyro.infer.NUTS(model, init_strategy=start, **tuning)
+        run = numpyro.infer.MCMC(kernel, num_warmup=min(draws, 300), num_samples=draws, progress_bar=False)
         run.run(key, data)
         return {name: run.get_samples()[name] for name in posterior.reported}
 
@@ -184,35 +74,67 @@ def numpyro(posterior, data, batched=False, draws=DRAWS):
         run = jax.jit(jax.vmap(chains, (None, 0)))
     else:
         run = jax.pmap(chain, in_axes=(0, None)) if jax.local_device_count() >= CHAINS else jax.jit(chains)
+    with jax.enable_x64(True):
+        compiled = run.lower(jax.random.split(jax.random.PRNGKey(0), CHAINS), data).compile()
 
     def sample(data, seed):
         with jax.enable_x64(True):
-            return jax.device_get(run(jax.random.split(jax.random.PRNGKey(seed), CHAINS), data))
+            return jax.device_get(compiled(jax.random.split(jax.random.PRNGKey(seed), CHAINS), data))
 
     return sample
 
 
-def effective_draws(posterior, draws, batched=False):
-    """The least bulk effective sample size of a reported parameter; for a batch, the sum of those."""
-    from jaxortho._inference.diagnostics import convergence
-
-    arrays, lead = [np.asarray(draws[name]) for name in posterior.reported], 2 + batched
-    flat = np.concatenate([a.reshape(*a.shape[:lead], math.prod(a.shape[lead:])) for a in arrays], -1)
-    return float(np.nan_to_num(convergence(np.moveaxis(flat, -1, -3))["ess_bulk"]).min(-1).sum())
-
-
-def odrpack(data, f=None, start=None, task="explicit-ODR"):
-    """With `f(x, beta, np)`, or else a plane started at its least-squares fit."""
+def odr(data, f=None, start=None, slopes=None):
+    """odrpack's result for `f(x, beta, np)`, whose `slopes` are its Jacobians, or else for a plane."""
     from odrpack import odr_fit
 
-    if "y" not in data:
-        return odr_fit(f, data["x"].T, np.zeros(len(data["x"])), start, task="implicit-ODR")
     x, y = data["x"].T, data["y"]
-    weights = {f"weight_{k}": np.asarray(data[f"{k}_err"]).T ** -2.0 for k in "xy" if f"{k}_err" in data}
-    weights = {name: own if np.ndim(own) else float(own) for name, own in weights.items()}
+    options = {f"weight_{k}": np.asarray(data[f"{k}_err"]).T ** -2.0 for k in "xy" if f"{k}_err" in data}
+    options = {name: own if np.ndim(own) else float(own) for name, own in options.items()}
     if f is not None:
-        return odr_fit(lambda x, b: f(x, b, np), x, y, start, **weights)
-    if x.ndim == 1:
-        return odr_fit(lambda x, b: b[0] * x + b[1], x, y, np.array([1.0, 0.0]), **weights)
-    start = np.linalg.lstsq(np.column_stack([x.T, np.ones(len(y))]), y)[0]
-    return odr_fit(lambda x, b: b[:-1] @ x + b[-1], x, y, start, task=task, **weights)
+        options |= {"jac_beta": lambda x, b: slopes(x, b)[0], "jac_x": lambda x, b: slopes(x, b)[1]} if slopes else {}
+        return odr_fit(lambda x, b: f(x, b, np), x, y, start, **options)
+    x, ones = np.atleast_2d(x), np.ones((1, len(y)))
+    options |= {"jac_beta": lambda x, b: np.vstack([x, ones]), "jac_x": lambda x, b: b[:-1, None] * ones}
+    start = np.linalg.lstsq(np.vstack([x, ones]).T, y)[0]
+    return odr_fit(lambda x, b: b[:-1] @ np.atleast_2d(x) + b[-1], x, y, start, **options)
+
+
+def odrpack(_, *curve):
+    def fit(data, seed):
+        beta = odr(data, *curve).beta
+        return {"beta": beta} if curve else {"beta": beta[:-1], "intercept": beta[-1]}
+
+    return fit
+
+
+def lstsq(_):
+    def fit(data, seed):
+        found = np.linalg.lstsq(np.column_stack([data["x"], np.ones(len(data["y"]))]), data["y"])[0]
+        return {"beta": found[:-1], "intercept": found[-1]}
+
+    return fit
+
+
+def measure(peer, arguments, sets):
+    """Several data sets go in a loop. An argument that is a `partial` is called first, as closures do not pickle."""
+    began = time.perf_counter()
+    call = peer(sets[0], *(own() if hasattr(own, "keywords") else own for own in arguments))
+    compilation, runs = time.perf_counter() - began, []
+    while sum(seconds for seconds, _ in runs) < _SECONDS and len(runs) < 9:
+        began, found = time.perf_counter(), [call(data, len(runs)) for data in sets]
+        runs.append((time.perf_counter() - began, found))
+    return {"compilation": compilation, "runs": runs}
+
+
+def versions():
+    found = {
+        name: importlib.metadata.version(name) for name in ("nutpie", "pymc", "numpyro", "jax", "odrpack", "numpy")
+    }
+    return ", ".join(f"{name} {version}" for name, version in ({"Python": platform.python_version()} | found).items())
+
+
+if __name__ == "__main__":
+    task, result = map(Path, sys.argv[1:])
+    function, arguments = pickle.loads(task.read_bytes())
+    result.write_bytes(pickle.dumps(function(*arguments)))

@@ -1,132 +1,137 @@
-"""Times jaxortho beside its peers, each side in a fresh process, and prints the ratios. Linux only.
+"""Times our default call beside the peers, each in a fresh process, and prints the ratios.
 
-    python -m benchmarks.speed [start plain errors batches curves sweep workflow] [--only TEXT] [--alone]
+    python -m benchmarks.speed [lines planes curves squares] [--peers PYTHON] [--only TEXT] [--verbose]
 
-Speed is work over the wall time of the whole call. Work is the least bulk effective sample size of a
-reported parameter, or the number of point fits. A peer's diagnostics are left out of its time.
+`--peers` is the Python of an environment with the newest nutpie, pymc, numpyro and odrpack. Without it only our own
+times are shown. Speed is work over the wall time of the whole call, once compiled. Work is effective draws, or fits.
+A peer counts only if it has converged and agrees with us. Its diagnostics are left out of its time, and ours are not.
 """
 
 import argparse
-import json
 import os
+import pickle
+import platform
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from benchmarks.jobs import GROUPS, arrays, d, simulate
+from benchmarks import peers
+from benchmarks.jobs import GROUPS, arrays, effective_draws, fit, work_of
+from jaxortho._inference.diagnostics import convergence
 
-LOAD = "import numpy as np; data = dict(np.load('{folder}/data.npz'))\n"
-FIT = "import jaxortho as jo; from jaxortho._examples import plain_model\n{}jo.fit(**data, model=plain_model())"
-PEER = "from benchmarks import peers; peers.{}(peers.plain([2, -5, 1]), data)(data, 0)"
-
-
-def megabytes(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+# Priors differ a little, and we calibrate, so medians may lie this many standard errors apart.
+AGREEMENT, CONVERGED = 0.75, 1.05
 
 
-def with_peak_memory(call):
-    Path("/proc/self/clear_refs").write_text("5")
-    before, began = megabytes("VmRSS"), time.perf_counter()
-    work = call()
-    return time.perf_counter() - began, work, megabytes("VmHWM") - before
+class Timing(NamedTuple):
+    seconds: float
+    rate: float  # work a second
+    first: float  # with compilation
+    fault: str = ""
+    gap: float = 0.0  # from our answer, in our standard errors
 
 
-def measure(side):
-    call = side()
-    first, _, first_memory = with_peak_memory(lambda: call(0))
-    runs = []
-    # Three calls where they are quick enough, as one of them may compile for a path that the first did not take.
-    while sum(run[0] for run in runs) < (6 if len(runs) < 3 else 1) and len(runs) < 50:
-        seconds, work, memory = with_peak_memory(lambda: call(len(runs) + 1))
-        runs.append((seconds, work() / seconds, memory))
-    later, rate, memory = zip(*runs)
-    return {
-        "first": first,
-        "later": statistics.median(later),
-        "rate": statistics.median(rate),
-        "memory": [first_memory, max(memory)],
-    }
+def elsewhere(python, function, *arguments, devices=1):
+    with tempfile.TemporaryDirectory() as folder:
+        task, result = Path(folder, "task"), Path(folder, "result")
+        task.write_bytes(pickle.dumps((function, arguments)))
+        command = [python, "-m", "benchmarks.peers", task, result]
+        own = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+        done = subprocess.run(command, env=own | {"JAX_NUM_CPU_DEVICES": str(devices)}, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(done.stderr[-2000:])
+        return pickle.loads(result.read_bytes())
 
 
-def child(*arguments, numpyro=False):
-    devices = {"JAX_NUM_CPU_DEVICES": "4"} if numpyro else {}
-    done = subprocess.run([sys.executable, *arguments], env=os.environ | devices, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr[-2000:])
-    return done.stdout
+def ours(job, with_answer):
+    """Also our answer to the job as the peers get it."""
+    data, batch, runs = job.data(job.shape), len(job.shape) > 1, []
+    # Several later calls where they are quick enough, as one may compile for a path that the first did not take.
+    while len(runs) < 2 or (sum(seconds for seconds, _ in runs[1:]) < 2 and len(runs) < 10):
+        began, result = time.perf_counter(), fit(data, len(runs), batch)
+        runs.append((time.perf_counter() - began, work_of(result)))
+    (first, *seconds), (_, *work) = zip(*runs)
+    fault = "" if np.mean(result.ok) > 0.98 else "not ok"
+    timing = Timing(np.median(seconds), np.median(np.divide(work, seconds)), first, fault)
+    if with_answer and job.shrink > 1:
+        result = fit(job.data(job.peer_shape), 0, batch)
+    return tuple(timing), (dict(result.estimate), dict(result.stderr))
+
+
+def _side_by_side(found, lead):
+    """Parameters by name, as one array with the parameters first."""
+    flat = [np.reshape(own, (*np.shape(own)[:lead], -1)) for own in found.values()]
+    return np.moveaxis(np.concatenate(flat, -1), -1, 0)
+
+
+def run_peer(job, python, name):
+    data, (peer, arguments) = arrays(job.data(job.peer_shape)), job.peers[name]
+    members = range(job.peer_shape[0]) if len(job.shape) > 1 else ()
+    sets = [{key: own[index] if own.ndim else own for key, own in data.items()} for index in members] or [data]
+    return elsewhere(python, peers.measure, peer, arguments, sets, devices=peers.CHAINS)
+
+
+def judged(job, measured, answer):
+    sampled = "sigma" in measured["runs"][0][1][0]
+    rates, rhat = [], []
+    for seconds, results in measured["runs"]:
+        values, work = np.stack([_side_by_side(own, 2 * sampled) for own in results]), len(results)
+        if sampled:
+            found = convergence(values)
+            work, values = effective_draws(found, peers.CHAINS * peers.DRAWS), np.median(values, (-2, -1))
+            rhat.append(np.median(found["rhat"].max(-1)))
+        rates.append(work / seconds / (job.shrink if len(job.shape) == 1 else 1))
+    estimate, stderr = (_side_by_side({name: own[name] for name in results[0]}, len(job.shape) - 1).T for own in answer)
+    gap = float(np.median(np.max(abs(values - estimate) / stderr, -1)))
+    fault = "did not converge" if rhat and not np.median(rhat) < CONVERGED else "disagrees" * (not gap < AGREEMENT)
+    seconds = job.shrink * np.median([seconds for seconds, _ in measured["runs"]])
+    return Timing(seconds, np.median(rates), measured["compilation"] + seconds, fault, gap)
 
 
 def duration(seconds):
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
+    return f"{float(f'{seconds:.2g}'):g} s" if seconds >= 0.995 else f"{float(f'{1000 * seconds:.2g}'):g} ms"
 
 
-def report(group, options):
-    print("\n| job | later call | first call | MB, first / later | fastest peer | later | first | ratio | target |")
-    print("|---" * 9 + "|")
-    measured = {}
-    for index, job in enumerate(GROUPS[group]):
-        if not re.search(options.only, job.name):
-            continue
-        found = {}
-        for name in ["jaxortho"] if options.alone else job.sides:
-            if (side := job.sides[name]) not in measured:
-                arguments = ("-m", "benchmarks.speed", "--side", group, str(index), name)
-                measured[side] = json.loads(child(*arguments, numpyro=name.startswith("numpyro")).splitlines()[-1])
-            found[name] = measured[side]
-        own = found.pop("jaxortho")
-        cells = [job.name, duration(own["later"]), duration(own["first"]), "{:.0f} / {:.0f}".format(*own["memory"])]
-        if found:
-            best = max(found, key=lambda name: found[name]["rate"])
-            ratio, first = own["rate"] / found[best]["rate"], min(peer["first"] for peer in found.values())
-            verdict = f"{job.target:g}×{'' if ratio >= job.target else ', missed'}"
-            cells += [best, duration(found[best]["later"]), duration(first), f"{float(f'{ratio:.2g}'):,g}×", verdict]
-        print("| " + " | ".join(cells + [""] * (9 - len(cells))) + " |", flush=True)
-        if options.verbose:
-            print({name: round(side["rate"], 1) for name, side in (found | {"jaxortho": own}).items()})
+def row(job, options):
+    from benchmarks.speed import ours  # by its importable name, for the other process
 
-
-def start_up(options):
-    """The plain model on the standard example, from `python` to the draws. Each script runs once beforehand."""
-    scripts = {
-        "jaxortho, nothing cached": FIT.format(""),
-        "jaxortho, disk cache": FIT.format("jo.enable_cache('{folder}')\n"),
-    }
-    scripts |= {} if options.alone else {f"{peer}, disk cache warm": PEER.format(peer) for peer in ("pymc", "nutpie")}
-    scripts |= {} if options.alone else {"numpyro": PEER.format("numpyro")}
-    print("\n| whole process | time |\n|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(f"{folder}/data.npz", **arrays(simulate(d.standard, (1000,))))
-        for name, script in scripts.items():
-            times = []
-            for _ in range(3):
-                began = time.perf_counter()
-                child("-c", (LOAD + script).format(folder=folder), numpyro=name == "numpyro")
-                times.append(time.perf_counter() - began)
-            print(f"| {name} | {duration(min(times[1:]))} |", flush=True)
+    timing, answer = elsewhere(sys.executable, ours, job, bool(options.peers))
+    own = Timing(*timing)
+    cells = [job.name + f" ({own.fault})" * bool(own.fault), duration(own.seconds), duration(own.first)]
+    found = {name: judged(job, run_peer(job, options.peers, name), answer) for name in job.peers if options.peers}
+    if found:
+        name = max(found, key=lambda name: (not found[name].fault, found[name].rate))
+        best, ratio = found[name], own.rate / found[name].rate
+        name += f" ({best.fault})" * bool(best.fault) + " †" * (job.shrink > 1)
+        cells += [name, duration(best.seconds), f"{float(f'{ratio:.2g}'):,g}×"]
+    print("| " + " | ".join(cells) + " |", flush=True)
+    for name, side in (found | {"jaxortho": own}).items() if options.verbose else ():
+        figures = f"{side.rate:.4g} a second, {duration(side.seconds)}, first {duration(side.first)}"
+        print(f"    {name}: {figures}, gap {side.gap:.2f} {side.fault}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", default=["start", *GROUPS])
+    parser.add_argument("groups", nargs="*", default=list(GROUPS))
+    parser.add_argument("--peers", help="the Python that has the peers")
     parser.add_argument("--only", default="", help="jobs whose name matches this pattern")
-    parser.add_argument("--alone", action="store_true", help="leave out the peers")
-    parser.add_argument("--verbose", action="store_true", help="show each side's work a second")
-    parser.add_argument("--side", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--verbose", action="store_true", help="show every side")
     options = parser.parse_args()
-    if options.side:
-        group, index, name = options.side
-        print(json.dumps(measure(GROUPS[group][int(index)].sides[name])))
-        return
-    print(f"JAX {jax.__version__}, Python {sys.version.split()[0]}, {os.cpu_count()} cores")
+    print(f"jaxortho: Python {platform.python_version()}, jax {jax.__version__}, {os.cpu_count()} cores")
+    if options.peers:
+        print("peers:", elsewhere(options.peers, peers.versions))
     for group in options.groups:
-        start_up(options) if group == "start" else report(group, options)
+        print("\n| job | later call | first call | fastest peer | its later call | ratio |\n" + "|---" * 6 + "|")
+        for job in GROUPS[group]:
+            if re.search(options.only, job.name):
+                row(job, options)
 
 
 if __name__ == "__main__":

@@ -59,6 +59,16 @@ CURVE_COMPONENTS, ROWS_FOR_MORE_COMPONENTS = (2, 3, 5, 8), (300, 10_000)
 # An edge shows as an excess kurtosis below half a uniform's, or a skewness near an exponential's.
 EDGED_KURTOSIS, EDGED_SKEW = -0.6, 1.5
 
+# A population is not sampled beyond so many noisy predictors, where that takes minutes.
+MOST_SAMPLED_PREDICTORS = 8
+# Nor from this many parameters on, if its least variance is so many of its standard errors above 0, and if the noise's
+# variance over that one, times the predictors for each row, is below the last. Posteriors then agree to 0.15 errors.
+WIDE_POPULATION, CLEAR_OF_THE_NOISE, POPULATION_IN_DOUBT = 9, 6, 0.02
+# One that is integrated out has a prior worth so many rows, which keeps its variances a standard error from 0.
+POPULATION_PRIOR_ROWS = 1.0
+# It is found to this share of its standard errors.
+POPULATION_NEAR_ENOUGH = 0.03
+
 # --- Starts
 
 # With heavy tails, a start leaves out rows beyond so many median distances, which Gaussian rows seldom reach.
@@ -91,6 +101,8 @@ STEP_CORRECTIONS, PLAIN_STEPS = 2, 10
 # In squared standard errors still to go: a search that can get no further has converged below the first. One that was
 # given up while it still moved must be below the second. No step is worth trying below the third.
 STUCK_NEAR_ENOUGH, CREEPING_NEAR_ENOUGH, NOT_WORTH_A_STEP = 1e-2, 1e-6, 1e-4
+# A search that is stuck at a kink has also converged within this many times the square of its tolerance.
+KINK = 1000
 # L-BFGS only has to come near. Newton's method goes on from wherever it stops.
 MOST_LBFGS_STEPS = 400
 # A nearest point takes a few steps. A row that needs more is at a kink or an edge, and is left there.
@@ -98,7 +110,7 @@ MOST_PROJECTION_STEPS = 50
 # How near the mode must be found, in standard errors. Draws forget it, and error functions hardly feel it.
 MODE_AS_AN_ANSWER, MODE_FOR_ERROR_FUNCTIONS, MODE_FOR_SAMPLING = 1e-6, 0.01, 0.05
 # The same for a first fit, which only gives a start and scales.
-MODE_OF_A_FIRST_FIT, FIRST_LEAST_SQUARES = 1e-4, 1e-3
+MODE_OF_A_FIRST_FIT, FIRST_LEAST_SQUARES = 1e-4, 0.05
 # Rounds in which error functions settle. Least squares goes to its fixed point; a posterior is within its width in two.
 ROUNDS_FOR_LEAST_SQUARES, ROUNDS_FOR_A_POSTERIOR = 100, 2
 
@@ -127,6 +139,11 @@ BARS_REJECTED_P, BARS_REJECTED_MISFIT = 0.001, 1.1
 QUADRATURE_TOLERANCE = 0.05
 # The same for a stand-in for all rows. It is near the Monte Carlo error.
 STAND_IN_TOLERANCE = 0.02
+# Up to this error a stand-in is still worth sampling, if each draw is then weighed by the exact density.
+ROUGH_STAND_IN = 0.5
+# Those weights must leave this share of the draws effective. None may be so many times the mean, as one is where the
+# posterior has a tail that the stand-in lacks.
+LEAST_KEPT_SHARE, MOST_WEIGHT = 0.7, 12
 # How far a mixture's parameters are held back from following the sampled ones.
 FOLLOWING_DAMPING = 0.01  # times rows**0.75, which keeps the loss from a straight step the same at any size
 
@@ -138,6 +155,8 @@ RHAT_EXCESS, RHAT_OF_SHORT_CHAINS = 0.01, 10
 LEAST_EFFECTIVE_DRAWS, LEAST_EFFECTIVE_SHARE = 400, 0.1
 # The last attempt may have this share of divergent draws, too few to move an interval. Earlier ones may have none.
 DIVERGENT_SHARE = 0.001
+# With a smaller share of effective draws in tuned coordinates, chains lie on other peaks or run away.
+HOPELESS_SHARE = 0.02
 # A chain that accepts less has a step that is too long for part of the posterior.
 LEAST_ACCEPTANCE = 0.5
 # A log density this far above the mode's comes from a flaw in the stand-in.

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxortho as jo
-from benchmarks import peers
+from benchmarks import peer_models, peers
 from benchmarks.jobs import arrays
 from tests.support import (
     LIMIT,
@@ -42,7 +42,7 @@ def test_matches_nuts_on_explicit_true_points():
         return b[0] * xp.exp(b[1] * x)
 
     data = simulate("curve", 30) | {"model": jo.Curve(f, [1, 0.5], priors=POPULATION | {"beta": jo.Normal(0, 10)})}
-    found = peers.numpyro(peers.latent_curve(f, [1, 0.5], 30), arrays(data), draws=2000)(arrays(data), 0)
+    found = peers.numpyro(arrays(data), peer_models.curve(f, [1, 0.5], [(30,)] * 2), draws=2000)(arrays(data), 0)
     explicit = np.concatenate([np.moveaxis(found["beta"], -1, 0), found["sigma"][None]])
     assert errors_between(flat_draws(jo.fit(**data)), explicit) < LIMIT
     assert errors_between(flat_draws(jo.fit(**data | {"x_err": 0.15})), explicit) > LIMIT

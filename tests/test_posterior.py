@@ -121,8 +121,8 @@ def test_diagnostics_equal_arviz(memory, digits):
 
 
 def test_scaled_errors_equal_odrpack():
-    from benchmarks.peers import odrpack
+    from benchmarks.peers import odr
 
-    fit, peer = jo.fit(X, Y, rule=jo.ODR("scaled")), odrpack({"x": X, "y": Y})
+    fit, peer = jo.fit(X, Y, rule=jo.ODR("scaled")), odr({"x": X, "y": Y})
     assert_allclose(fit.figures.estimate[:4], peer.beta, atol=1e-3)
     assert_allclose(fit.figures.stderr[:4], peer.sd_beta, rtol=1e-3)

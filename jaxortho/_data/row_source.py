@@ -76,6 +76,11 @@ class RowSource:
             return RowSource.of(rows, self.engine)
         return replace(self, read=lambda: map(function, self.read()))
 
+    def kept(self) -> "RowSource":
+        """Read once, for rows that are costly to prepare and fit in memory."""
+        held = list(self.read())
+        return replace(self, read=lambda: held, streamed=False)
+
     def take(self, members: Indices) -> "RowSource":
         if not self.engine.batch:
             return self

@@ -1,6 +1,6 @@
 """Blocks of rows as kernels see them: float64, columns first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -70,11 +70,17 @@ def padded(rows: Rows, size: int | None = None) -> Rows:
     return jax.tree.map(grow, rows._replace(weight=UNUSED))._replace(weight=grow(weight, 0.0))
 
 
-def covariance_matrices(rows: Rows) -> np.ndarray:
-    """The error covariances written out, (..., rows, columns, columns)."""
-    var = np.asarray(rows.var).swapaxes(-1, -2)
-    size = max([var.shape[-2], *(entry.shape[-1] for entry in rows.cross.values())])
-    matrices = np.zeros((*var.shape[:-2], size, 1, 1)) + var[..., None] * np.eye(var.shape[-1])
-    for (i, j), entry in rows.cross.items():
-        matrices[..., i, j] = matrices[..., j, i] = entry
-    return matrices
+def covariance_matrices(rows: Rows, columns: Sequence[int] | None = None) -> Floats:
+    """The error covariances of some `columns`, or of all, written out: (..., rows, columns, columns)."""
+    xp, columns = namespace(rows.var), range(rows.var.shape[-2]) if columns is None else columns
+    place = {column: index for index, column in enumerate(columns)}
+    pairs = [(i, j) for i, j in rows.cross if i in place and j in place]
+    variances = rows.var[..., np.array(columns), :].swapaxes(-1, -2)
+    if not pairs:
+        return variances[..., None] * np.eye(len(place))
+    # Each entry of a matrix is picked from a list: 0, the variances, then the covariances.
+    index = np.diag(np.arange(1, len(place) + 1))
+    for number, (i, j) in enumerate(pairs, len(place) + 1):
+        index[place[i], place[j]] = index[place[j], place[i]] = number
+    entries = xp.broadcast_arrays(xp.zeros(()), *xp.moveaxis(variances, -1, 0), *(rows.cross[pair] for pair in pairs))
+    return xp.stack(entries, -1)[..., index]

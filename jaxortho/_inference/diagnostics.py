@@ -11,8 +11,12 @@ import numpy as np
 import scipy.fft
 import scipy.special
 
+from jaxortho._model.posterior import Posterior
+from jaxortho._parameters.shapes import element_names
 from jaxortho._runtime.array_types import Array, Floats
 from jaxortho._runtime.arrays import namespace, to_host
+from jaxortho._runtime.status import Code, Status
+from jaxortho._thresholds import LEAST_EFFECTIVE_DRAWS, LEAST_EFFECTIVE_SHARE, RHAT_EXCESS, RHAT_OF_SHORT_CHAINS
 
 
 @cache
@@ -93,3 +97,25 @@ def convergence(draws: Floats) -> dict[str, Array]:
     run, step = (_convergence, 16) if isinstance(draws, np.ndarray) else (_on_device, 2**14)
     parts = [to_host(run(flat[start : start + step])) for start in range(0, len(flat), step)]
     return {name: np.concatenate([part[name] for part in parts]).reshape(draws.shape[:-2]) for name in parts[0]}
+
+
+def advice(about: str = "some parameter") -> str:
+    return f"The data may say little about {about}: give it a prior, fix it, or ask for more draws."
+
+
+def verdict_on_chains(posterior: Posterior, values: Floats) -> tuple[Status, dict[str, Array]]:
+    """With the diagnostics, for values of shape (data sets, chains, draws, parameters)."""
+    count, chains, draws, _ = values.shape
+    found = convergence(namespace(values).moveaxis(values, -1, 1)[:, posterior.estimated])
+    rhat, ess = found["rhat"].max(1), np.minimum(found["ess_bulk"], found["ess_tail"])
+    disagree = ~(rhat < 1 + max(RHAT_EXCESS, RHAT_OF_SHORT_CHAINS / draws))
+    few = ~(ess.min(1) > min(LEAST_EFFECTIVE_DRAWS, LEAST_EFFECTIVE_SHARE * chains * draws))
+
+    def for_worst(member: int) -> str:
+        names = [own for name, shape in posterior.shapes for own in element_names(name, shape)]
+        return advice(names[posterior.estimated[ess[member].argmin()]])
+
+    status = Status.all_ok(count)
+    status.flag(Code.POOR_DRAWS, disagree, lambda m: f"The chains disagree (R-hat {rhat[m]:.3f}). {for_worst(m)}")
+    status.flag(Code.POOR_DRAWS, few, lambda m: f"Only {ess[m].min():.0f} draws are effective. {for_worst(m)}")
+    return status, found

@@ -27,6 +27,7 @@ from jaxortho._runtime.array_types import (
 from jaxortho._runtime.arrays import diagonal, matvec, outer, put, scaled_eigh, take
 from jaxortho._thresholds import (
     CREEPING_NEAR_ENOUGH,
+    KINK,
     NOT_WORTH_A_STEP,
     PLAIN_STEPS,
     PROGRESS_STEPS,
@@ -116,9 +117,10 @@ def minimise(
         precise &= local.finite
         finished = precise | stalled | (radius < 1e-15) | gives_up
         if finished.any():
-            converged = precise | (
-                local.finite & (decrement < np.where(gives_up, CREEPING_NEAR_ENOUGH, STUCK_NEAR_ENOUGH) * unit)
+            near = np.where(
+                gives_up, CREEPING_NEAR_ENOUGH * unit, np.maximum(STUCK_NEAR_ENOUGH * unit, KINK * tolerance)
             )
+            converged = precise | (local.finite & (decrement < near))
             step = np.where(precise[:, None], trial - position, 0.0)
             ended = np.flatnonzero(finished)
             own = Optimum(position, local, step, converged, held)
@@ -127,8 +129,8 @@ def minimise(
                 break
             going = np.flatnonzero(~finished)
             members, position, trial, local, low, high = take((members, position, trial, local, low, high), going)
-            state = damping, radius, size, decrement, unit, axes, curvature
-            damping, radius, size, decrement, unit, axes, curvature = take(state, going)
+            state = damping, radius, size, decrement, unit, tolerance, axes, curvature
+            damping, radius, size, decrement, unit, tolerance, axes, curvature = take(state, going)
         there, length = evaluate(trial, members), _length(size if bold else None, trial - position)
         for _ in range(STEP_CORRECTIONS if local.squares is not None and iteration > PLAIN_STEPS else 0):
             if len(
@@ -139,6 +141,8 @@ def minimise(
                 back = _to_the_floor(take(there, off), size[off], length[off], damping[off], bold)
                 trial[off] = np.clip(trial[off] - back, low[off], high[off])
                 there = put(there, off, evaluate(trial[off], members[off]), len(members))
+        # At a kink the gradient never vanishes, but ever shorter steps fail.
+        at_a_kink = (abs(np.vecdot(trial - position, local.gradient)) < tolerance) & (decrement < KINK * tolerance)
         # Near the end, values differ by less than their rounding; the gradient still tells.
         flatter = (np.square(matvec(axes.mT, there.gradient)) / curvature).sum(-1) < 0.5 * decrement
         better = there.finite & ((there.value < local.value) | (flatter & (decrement < 0.1 * unit)))
@@ -148,7 +152,7 @@ def minimise(
         else:
             moved = np.flatnonzero(better)
             position, local = put((position.copy(), local), moved, _pick((trial, there), moved), len(members))
-        stalled = ~better & (decrement < NOT_WORTH_A_STEP * unit)
+        stalled = ~better & ((decrement < NOT_WORTH_A_STEP * unit) | at_a_kink)
         damping = np.where(better, damping / 5 * (damping > 1e-13), damping)
     return result
 

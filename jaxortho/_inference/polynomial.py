@@ -2,8 +2,8 @@
 
     stand-in(position) = log density of the subsample + polynomial(axes @ bent(position - centre))
 
-`bent` turns sigma's entry into sigma**2, in which the likelihood is nearly a polynomial, whichever transform of sigma
-is sampled. The coefficients, (data sets, variables + 1, ...), come from least squares through values on all rows, or
+`bent` turns sigma's entry into the logarithm of a row's whole variance, in which the likelihood is nearly a polynomial,
+whichever transform of sigma is sampled. The coefficients, (data sets, variables + 1, ...), come from least squares through values on all rows, or
 match two derivatives at the mode (a control variate: Bardenet, Doucet and Holmes 2017).
 
 Where sigma is near 0, the bend saves a line two thirds of its time, and the curl a mixture nine tenths. See
@@ -11,28 +11,43 @@ benchmarks/ablations.py.
 """
 
 import math
+from enum import Enum
 from functools import cache
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 
 from jaxortho._inference.newton import Local
 from jaxortho._model.posterior import Posterior
 from jaxortho._parameters.parameter_map import LOC, SCALE, Role
-from jaxortho._runtime.array_types import Array, Floats, ParameterTable, SetMatrices, SetPositions, SetVectors
+from jaxortho._runtime.array_types import Array, Floats, ParameterTable, PerSet, SetMatrices, SetPositions, SetVectors
 from jaxortho._runtime.arrays import namespace, upper_factor
 
-# Beyond so many standard deviations a polynomial grows only as a quadratic, which keeps chains from escaping.
-_REACH = 5.0
+# Terms above the second degree stop growing beyond the points that they were fitted to, or chains would escape. That is
+# at so many standard deviations along an axis, and so many beyond the typical distance from the centre.
+_ALONG_AN_AXIS, _BEYOND_THE_SHELL = 3.5, 2.0
+
+
+class Form(Enum):
+    """Which terms a fitted polynomial has."""
+
+    QUADRATIC = 2
+    # A cubic in one variable only. With many parameters, most of the rest is that their spread follows the noise's.
+    FUNNEL = 2.5
+    CUBIC = 3
+    QUARTIC = 4
 
 
 class Polynomial(NamedTuple):
+    """Its variables are followed by the constant 1."""
+
     bend: Floats  # the curvature of sigma**2 in the position
+    ease: Floats  # that of the logarithm which is then taken
     axes: Floats  # from the bent position to the polynomial's variables
-    coefficients: Floats  # an axis for each degree, over those variables and then the constant 1
+    quadratic: Floats
+    higher: Floats | None = None  # an axis for each degree. The first may cover only the last few variables
 
 
 def _scatter_entries(posterior: Posterior, kind: str) -> np.ndarray:
@@ -63,16 +78,28 @@ def _bent(posterior: Posterior, away: Floats, bend: Floats) -> Floats:
     return xp.where(logarithmic, xp.expm1(safe * xp.where(logarithmic, away, 0.0)) / safe, folded)
 
 
+def _eased(bent: Floats, ease: Floats) -> Floats:
+    xp = namespace(bent)
+    return xp.where(ease > 0, xp.log1p(ease * bent) / xp.where(ease > 0, ease, 1.0), bent)
+
+
+def _limited(variables: Floats) -> Floats:
+    xp, reach = namespace(variables), len(variables) ** 0.5 + _BEYOND_THE_SHELL
+    shrunk = variables * reach / xp.sqrt(xp.maximum((variables * variables).sum(0), reach**2))
+    return xp.clip(shrunk, -_ALONG_AN_AXIS, _ALONG_AN_AXIS)
+
+
 def polynomial_value(posterior: Posterior, polynomial: Polynomial, away: Floats) -> Floats:
     """For one data set, at the position `away` from the centre."""
-    variables, matrix = (
-        jnp.append(polynomial.axes @ _bent(posterior, away, polynomial.bend), 1.0),
-        polynomial.coefficients,
-    )
-    limited = jnp.clip(variables, -_REACH, _REACH)
-    while matrix.ndim > 2:
-        matrix = (limited @ matrix.reshape(len(variables), -1)).reshape(matrix.shape[1:])
-    return variables @ (matrix @ variables)
+    variables = polynomial.axes @ _eased(_bent(posterior, away, polynomial.bend), polynomial.ease)
+    inputs, higher = jnp.append(variables, 1.0), polynomial.higher
+    total = inputs @ (polynomial.quadratic @ inputs)
+    if higher is None:
+        return total
+    limited = jnp.append(_limited(variables), 1.0)
+    while higher.ndim:
+        higher = (limited[-len(higher) :] @ higher.reshape(len(higher), -1)).reshape(higher.shape[1:])
+    return total + higher
 
 
 def matching_quadratic(bend: Array, part: Local, whole: Local) -> Polynomial:
@@ -81,33 +108,64 @@ def matching_quadratic(bend: Array, part: Local, whole: Local) -> Polynomial:
     identity = np.eye(bend.shape[1])
     matrix = np.pad(0.5 * (hessian - (gradient * bend)[..., None] * identity), ((0, 0), (0, 1), (0, 1)))
     matrix[:, :-1, -1], matrix[:, -1, -1] = gradient, value
-    return Polynomial(bend, identity[None], matrix)
+    return Polynomial(bend, 0 * bend, identity[None], matrix)
 
 
-def term_count(variables: int, degree: int) -> int:
-    return math.comb(variables + degree, degree)
+def term_count(variables: int, form: Form) -> int:
+    if form is Form.FUNNEL:
+        return term_count(variables, Form.QUADRATIC) + math.comb(variables + 1, 2)
+    return math.comb(variables + int(form.value), variables)
 
 
 @cache
-def _monomials(variables: int, degree: int) -> np.ndarray:
-    """The rising indices of each one's factors, (degree, monomials)."""
-    return np.array(list(combinations_with_replacement(range(variables), degree))).T
+def _monomials(variables: int, form: Form) -> tuple[np.ndarray, np.ndarray]:
+    """The falling indices of each one's factors, (degree, monomials), and which are above the second degree."""
+    factors = np.array(list(combinations_with_replacement(range(variables + 1), math.ceil(form.value)))).T[::-1]
+    factors = factors[:, factors[0] >= variables - 1] if form is Form.FUNNEL else factors
+    return factors, (factors < variables).sum(0) > 2
+
+
+def _least_squares(form: Form, variables: Floats, gaps: Floats) -> tuple[Floats, Floats]:
+    """One data set's coefficient of each monomial, and the residuals, for `variables` of shape (variables, points)."""
+    (factors, is_higher), one = _monomials(len(variables), form), np.ones(len(gaps))
+    inputs, (first, *others) = (
+        np.vstack([variables, one, _limited(variables), one]),
+        factors + is_higher * (len(variables) + 1),
+    )
+    terms = inputs[first]
+    for index in others:
+        terms *= inputs[index]
+    # Not by SciPy: its BLAS has threads of its own, which fight NumPy's and make this ten times slower.
+    solution = np.linalg.solve(terms @ terms.T + 1e-6 * np.eye(len(terms)), terms @ gaps)
+    return solution, gaps - solution @ terms
+
+
+def _turned_to_the_funnel(variables: Floats, gaps: Floats) -> Floats:
+    """A rotation whose last row is the direction along which the spread of all variables changes most."""
+    left = _least_squares(Form.QUADRATIC, variables, gaps)[1]
+    direction = variables @ (left * (np.square(variables).sum(0) - len(variables)))
+    return np.linalg.svd(direction[None])[2][::-1]
 
 
 def fitted_polynomial(
-    posterior: Posterior, degree: int, bend: Floats, away: Floats, gaps: Floats
+    posterior: Posterior, form: Form, bend: Floats, count: PerSet, away: Floats, gaps: Floats
 ) -> tuple[Polynomial, Floats]:
     """Least squares through `gaps` at the points `away`, and the error to expect at other points."""
     bent, size = _bent(posterior, away, bend[:, None]), posterior.parameter_map.sampled_entries.sum()
+    # A row's whole variance is known to a share sqrt(2 / count). Its logarithm must exist down to a sigma of 0.
+    at_zero = abs(bend) * (1 + _scatter_entries(posterior, "folded"))
+    ease = np.fmin(np.sqrt(2 / count)[:, None] / bent.std(1), 0.9 * at_zero)
+    bent = _eased(bent, ease[:, None])
     _, spread, axes = np.linalg.svd(upper_factor(np.nan_to_num(bent)) / away.shape[1] ** 0.5)
     axes = axes[:, :size] / spread[:, :size, None]
-    variables = np.pad(axes @ bent.mT, ((0, 0), (0, 1), (0, 0)), constant_values=1.0)
-    factors = _monomials(size + 1, degree)[::-1]
-    coefficients, errors = np.zeros((len(gaps), *[size + 1] * degree)), np.full(len(gaps), np.inf)
-    for member in np.flatnonzero(np.isfinite(gaps.sum(1) + variables.sum((1, 2)))):
-        own = variables[member]
-        terms = np.clip(own, -_REACH, _REACH)[factors[:-2]].prod(0) * own[factors[-2]] * own[factors[-1]]
-        normal = scipy.linalg.cho_factor(terms @ terms.T + 1e-6 * np.eye(len(terms)), check_finite=False)
-        coefficients[member, *factors] = solution = scipy.linalg.cho_solve(normal, terms @ gaps[member])
-        errors[member] = np.std(gaps[member] - solution @ terms) / (1 - len(terms) / terms.shape[1]) ** 2
-    return Polynomial(bend, axes, coefficients), errors
+    shape = (2, size + 1, size + 1) if form is Form.FUNNEL else [size + 1] * int(form.value)
+    quadratic, higher = np.zeros((len(gaps), size + 1, size + 1)), np.zeros((len(gaps), *shape))
+    errors, (factors, is_higher) = np.full(len(gaps), np.inf), _monomials(size, form)
+    for member in np.flatnonzero(np.isfinite(gaps.sum(1) + axes.sum((1, 2)) + bent.sum((1, 2)))):
+        if form is Form.FUNNEL:
+            axes[member] = _turned_to_the_funnel(axes[member] @ bent[member].T, gaps[member]) @ axes[member]
+        found, left = _least_squares(form, axes[member] @ bent[member].T, gaps[member])
+        quadratic[member, *factors[-2:, ~is_higher]] = found[~is_higher]
+        higher[member, *(factors[:, is_higher] - (size + 1))] = found[is_higher]
+        errors[member] = np.std(left) / (1 - term_count(size, form) / len(left)) ** 2
+    return Polynomial(bend, ease, axes, quadratic, higher), errors

@@ -11,7 +11,7 @@ from jaxortho._data.rows import Rows
 from jaxortho._inference.newton import Optimum
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
-from jaxortho._runtime.array_types import Indices, PerSet, SetMask, SetPositions
+from jaxortho._runtime.array_types import Indices, PerSet, SetMask, SetMatrices, SetPositions
 from jaxortho._runtime.arrays import take
 from jaxortho._runtime.status import Status
 
@@ -29,6 +29,7 @@ class Problem:
     perfect_fit: SetMask  # every row lies on the surface of the start
     row_count: PerSet  # how many the source holds
     quadrature_error: PerSet | None = None
+    unsampled: SetMatrices | None = None  # a root of the covariance of values that planning has settled
     optimum: Optimum | None = None  # of least squares on the sample, where planning has found it
 
     @property
@@ -57,6 +58,7 @@ class Problem:
             "perfect_fit",
             "row_count",
             "quadrature_error",
+            "unsampled",
             "optimum",
         )
         return replace(self, source=self.source.take(members), **{a: take(getattr(self, a), members) for a in arrays})

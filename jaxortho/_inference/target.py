@@ -35,6 +35,11 @@ class Target(NamedTuple):
         """About how many numbers one evaluation touches."""
         return self.size * posterior.likelihood.width or 32
 
+    def seconds(self, posterior: Posterior) -> float:
+        """About how long a sampler's step takes. It is not measured, so that the draws depend on the seed alone."""
+        of_rows = self.size and self.size * posterior.likelihood.cost * (1 if self.rows.limit is None else 3)
+        return 1e-9 * (1500 + 0.4 * self.root[0].size + of_rows)
+
     def away(self, z: Floats) -> Floats:
         """From the centre, for one data set's point or for (data sets, points, sampled)."""
         away = z @ self.root.mT
@@ -100,11 +105,11 @@ def values_at(engine: Engine, posterior: Posterior, target: Target, z: Floats) -
     return namespace(values).moveaxis(values.reshape(len(z), -1, *z.shape[1:3]), 1, -1)
 
 
-def resample(weight: SetVectors, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Systematic resampling along the last axis of (data sets, points), shuffled."""
+def resample(weight: SetVectors, size: int, offset: float) -> np.ndarray:
+    """Systematic resampling along the last axis of (data sets, points), in order. `offset` is within (0, 1)."""
     members, points = weight.shape
-    ends = np.floor(np.cumsum(np.nan_to_num(weight, nan=1 / points), -1) * size + rng.random()).astype(int)
+    ends = np.floor(np.cumsum(np.nan_to_num(weight, nan=1 / points), -1) * size + offset).astype(int)
     ends = np.minimum(ends, size)
     ends[:, -1] = size
     index = np.repeat(np.tile(np.arange(points), members), np.diff(ends, prepend=0).ravel())
-    return index.reshape(members, size)[:, rng.permutation(size)]
+    return index.reshape(members, size)

@@ -3,7 +3,7 @@
     L = integral of  P(t) N(x - t, y - f(t); T) dt  ~  sum over nodes of weight * integrand
 
 The Gaussian is factored as x's noise, then y's given x's, so that a limit is a tail of that last factor. Arrays are
-(nodes, searches, the population's components, rows), less the axes that are not needed.
+(nodes, searches, rows). A mixture's components share the nodes, and add an axis before the last only in the final sum.
 """
 
 from dataclasses import dataclass
@@ -16,9 +16,10 @@ from jaxortho._data.rows import Rows
 from jaxortho._model.function_surface import FunctionSurface
 from jaxortho._model.gaussian_sums import Term, log_sum, shares
 from jaxortho._model.noise import response_term
+from jaxortho._model.population import Gaussians
 from jaxortho._model.projection import Constraint, partials
 from jaxortho._model.quadrature import Quadrature, nodes
-from jaxortho._model.row_matrices import LOG_TWO_PI, Factor, Vector, dot, error_matrix
+from jaxortho._model.row_matrices import FEW_VARIABLES, LOG_TWO_PI, Factor, Vector, dot, error_matrix, factorised
 from jaxortho._parameters.shapes import Values
 from jaxortho._runtime.array_types import Array, Numbers, OverRows, PerRow
 
@@ -32,7 +33,20 @@ class CurveSurface(FunctionSurface):
 
     @property
     def width(self) -> int:
-        return super().width * (self.quadrature.size(len(self.noisy)) if self.noisy else 1)
+        return super().width * self.function.width * (self.quadrature.size(len(self.noisy)) if self.noisy else 1)
+
+    @property
+    def plain_arithmetic(self) -> bool:
+        return super().plain_arithmetic and len(self.noisy) <= FEW_VARIABLES
+
+    @property
+    def cost(self) -> float:
+        if not self.noisy:
+            return super().cost
+        return (
+            self.quadrature.cost(len(self.noisy), self.function, self.population.components)
+            * self.noise.component_count
+        )
 
     def response(self, values: Values, x: Vector, frame: Frame) -> list[Array]:
         outputs = zip(self.evaluate(values, x[: self.p], frame), frame.centre[self.p :], frame.spread[self.p :])
@@ -45,26 +59,37 @@ class CurveSurface(FunctionSurface):
 
         return gap
 
-    def _integrate(self, values: Values, share: Numbers, rows: Rows, frame: Frame) -> tuple[Term, Vector]:
-        """A term for `log_sum`, and the shifts of x at its nodes."""
+    def _integrals(self, values: Values, rows: Rows, frame: Frame) -> list[tuple[Term, Vector]]:
+        return [self._integrate(values, *part, rows, frame) for part in self.scattered(values, rows, frame)]
+
+    def _integrate(
+        self, values: Values, share: Numbers, rows: Rows, measured: Rows, frame: Frame
+    ) -> tuple[Term, Vector]:
+        """A term for `log_sum`, and the shifts of x at its nodes. `rows` are the `measured` ones with their scatter."""
         if not self.noisy:
             return _Joint(self, values, rows, frame).term(share, [], 1.0, 0.0), []
         rows = rows._replace(var=rows.var + _NEARLY_EXACT)
         # The nodes only locate the mass; an integral does not depend on them, so neither does its gradient.
         still = _Joint(self, *jax.lax.stop_gradient((values, rows)), frame)
-        zero = jnp.zeros((self.population.components, rows.size) if self.population.components > 1 else rows.size)
-        shifts, determinant, log_weight = nodes(self.quadrature, still.from_x, still.from_y, [zero] * len(self.noisy))
-        # Nodes outside the model's domain carry no weight. They move inside it, to keep gradients finite.
-        valid = jnp.isfinite(sum(still.noise(shifts)[len(shifts) :]))
-        safe = [jnp.where(valid, shift, -rows.z[column]) for shift, column in zip(shifts, self.noisy)]
-        log_weight = jnp.where(valid, log_weight, -jnp.inf)
-        return _Joint(self, values, rows, frame).term(share, safe, determinant, log_weight), safe
+        zero, has_edge = [jnp.zeros(rows.size)] * len(self.noisy), self.function.may_have_edge
+        from_x = still.from_x
+        if self.quadrature.stays_put(len(self.noisy)):
+            own = measured if self.noise.scatter in ("vertical", None) else rows
+            from_x = Factor([[own.var[self.noisy[0]] + _NEARLY_EXACT]]).whiten
+        shifts, determinant, log_weight = nodes(self.quadrature, from_x, still.from_y, zero, has_edge)
+        if has_edge:
+            # Nodes outside the model's domain carry no weight. They move inside it, to keep gradients finite.
+            valid = jnp.isfinite(sum(still.noise(shifts)[len(shifts) :]))
+            shifts = [jnp.where(valid, shift, -rows.z[column]) for shift, column in zip(shifts, self.noisy)]
+            log_weight = jnp.where(valid, log_weight, -jnp.inf)
+        joint = _Joint(self, values, rows, frame)
+        return joint.term(share, shifts, determinant, log_weight), [joint.for_each_component(own) for own in shifts]
 
     def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> PerRow:
-        return log_sum([self._integrate(values, *part, frame)[0] for part in self.scattered(values, rows, frame)])
+        return log_sum([term for term, _ in self._integrals(values, rows, frame)])
 
     def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[OverRows, PerRow]:
-        terms, shifts = zip(*(self._integrate(values, *part, frame) for part in self.scattered(values, rows, frame)))
+        terms, shifts = zip(*self._integrals(values, rows, frame))
         weights = shares(list(terms))
 
         def total(array: OverRows) -> PerRow:
@@ -81,7 +106,17 @@ class _Joint:
         self.surface, self.values, self.rows, self.frame = surface, values, rows, frame
         self.errors = Factor(error_matrix(rows, surface.movable))
         self.population = surface.gaussians(values, rows.z, frame) if surface.population.components else None
-        self.spread = Factor(self.population.cov) if self.population else None
+
+    def for_each_component(self, array: Numbers) -> Numbers:
+        return array[..., None, :] if self.surface.population.components > 1 and jnp.ndim(array) else array
+
+    def from_population(self, population: Gaussians, true: Vector) -> tuple[list[Array], OverRows]:
+        """The true x's white residuals, and the determinant that goes with them."""
+        spread = factorised(population.cov)
+        return spread.whiten([own - mean for own, mean in zip(true, population.mean)]), spread.determinant
+
+    def true_x(self, shift: Vector) -> list[Array]:
+        return [self.rows.z[column] + own for column, own in zip(self.surface.noisy, shift)]
 
     def noise(self, shift: Vector) -> list[Array]:
         """Each movable column's noise, less what the earlier columns' noise predicts of it."""
@@ -91,9 +126,8 @@ class _Joint:
 
     def from_x(self, shift: Vector) -> list[Array]:
         residuals = self.errors.whiten([-entry for entry in shift])
-        if self.population and self.spread:
-            away = zip(self.surface.noisy, shift, self.population.mean)
-            residuals += self.spread.whiten([self.rows.z[column] - mean + own for column, own, mean in away])
+        if self.population:
+            residuals += self.from_population(self.population.as_one(), self.true_x(shift))[0]
         return residuals
 
     def from_y(self, shift: Vector) -> list[Array]:
@@ -108,12 +142,16 @@ class _Joint:
             determinant, exponent = determinant * own_determinant, exponent + own_exponent
         if not count:
             return share, determinant, exponent
-        residuals = self.from_x(shift)
+        residuals = self.errors.whiten([-entry for entry in shift])
         exponent -= 0.5 * (dot(residuals, residuals) + len(residuals) * LOG_TWO_PI)
         for pivot in self.errors.pivots[:count]:
             determinant *= pivot
-        if self.population and self.spread:
-            return share * self.population.share, determinant * self.spread.determinant, exponent
+        if self.population:
+            residuals, spread = self.from_population(
+                self.population, [*map(self.for_each_component, self.true_x(shift))]
+            )
+            exponent = self.for_each_component(exponent) - 0.5 * (dot(residuals, residuals) + count * LOG_TWO_PI)
+            return share * self.population.share, self.for_each_component(determinant) * spread, exponent
         if surface.noise.scatter == "orthogonal":
             # True points are uniform along the surface, not in x.
             _, slopes = partials(

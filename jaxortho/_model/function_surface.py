@@ -27,10 +27,15 @@ class FunctionSurface(FunctionLikelihood, Surface):
         raw = jnp.broadcast_arrays(
             *(centre + spread * own for centre, spread, own in zip(frame.centre, frame.spread, x))
         )
-        flat, params = [entry.ravel() for entry in raw], self.function.params(values)
-        points = flat[0] if self.function.scalar_x else jnp.stack(flat)
-        result = jax.vmap(lambda point: self.function.call(point, params), in_axes=-1, out_axes=-1)(points)
-        return list(result.reshape(-1, *raw[0].shape))
+        params = self.function.params(values)
+
+        def call(point: Array) -> Array:
+            return self.function.call(point, params).reshape(-1)
+
+        # One vmap for each axis: flattening them would keep XLA from vectorising the derivatives.
+        for _ in raw[0].shape:
+            call = jax.vmap(call, in_axes=-1, out_axes=-1)
+        return list(call(raw[0] if self.function.scalar_x else jnp.stack(raw)))
 
     def shifted(self, rows: Rows, shift: Vector) -> list[Array]:
         moves = dict(zip(self.movable, shift))

@@ -37,4 +37,6 @@ def _scaled(terms: list[Term]) -> tuple[PerRow, list[Array]]:
 
 
 def _over_leading(array: OverRows) -> PerRow:
-    return array.sum(tuple(range(array.ndim - 1)))
+    """As a product: XLA would fuse what leads to a sum into it, and then not vectorise the exponentials."""
+    flat = array.reshape(-1, array.shape[-1])
+    return flat[0] if len(flat) == 1 else jnp.ones(len(flat), flat.dtype) @ flat

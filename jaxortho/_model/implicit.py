@@ -25,6 +25,10 @@ from jaxortho._runtime.array_types import OverRows, PerRow
 
 @dataclass(frozen=True, kw_only=True)
 class ImplicitSurface(FunctionSurface):
+    @property
+    def cost(self) -> float:
+        return 100 + 20 * self.p**2 * self.function.cost
+
     def _terms(self, values: Values, rows: Rows, frame: Frame) -> tuple[list[Any], Foot]:
         parts = self.scattered(values, rows, frame)
         inlier, constraint = parts[0][1], self.constraint(values, rows, frame)

@@ -42,6 +42,11 @@ class Likelihood:
         return None
 
     @property
+    def on_plain_rows(self) -> "Likelihood":
+        """The same model for rows that its planner has not prepared, such as new ones."""
+        return self
+
+    @property
     def sigma_per_response(self) -> bool:
         return self.q > 1 and self.noise.scatter == "vertical"
 
@@ -69,6 +74,11 @@ class Likelihood:
     def width(self) -> int:
         """About how many numbers one row's likelihood holds at once."""
         return max(self.population.components, 1) * self.noise.component_count
+
+    @property
+    def cost(self) -> float:
+        """About how many nanoseconds one row's gradient takes on one core. It may be out by a factor of three."""
+        return 6.0 * self.width
 
     @property
     def hidden(self) -> tuple[str, ...]:
@@ -109,6 +119,10 @@ class FunctionLikelihood(Likelihood):
     @property
     def plain_arithmetic(self) -> bool:
         return self.function.plain_arithmetic
+
+    @property
+    def cost(self) -> float:
+        return 3 + 3 * self.function.cost
 
 
 @dataclass(frozen=True, kw_only=True)

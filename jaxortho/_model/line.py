@@ -14,10 +14,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxortho._data.frame import Frame
-from jaxortho._data.rows import Rows
+from jaxortho._data.rows import Rows, covariance_matrices
 from jaxortho._model.constants import Constants
 from jaxortho._model.gaussian_sums import Term, log_sum, shares
 from jaxortho._model.likelihood import Surface
@@ -57,6 +56,11 @@ class LineSurface(Surface):
     @property
     def width(self) -> int:
         return super().width * (1 if self.plain_arithmetic else len(self.noisy) ** 2)
+
+    @property
+    def cost(self) -> float:
+        noisy = len(self.noisy) * bool(self.population.components)
+        return super().width * (3 + 3 * noisy**2) + 0.4 * self.p
 
     @property
     def hidden(self) -> tuple[str, ...]:
@@ -127,7 +131,7 @@ class LineSurface(Surface):
         normal, with_y = self.normal(values, frame), [rows.cross.get((column, self.p), 0.0) for column in self.noisy]
         of_x = [normal[column] for column in self.noisy]
         rest = [own - dot(list(row), of_x) for own, row in zip(with_y, population.cov)]
-        solve = _unrolled if len(self.noisy) <= UNROLLED else _blockwise
+        solve = _unrolled if len(self.noisy) <= UNROLLED else _by_lapack
         sides = away, [lean[column] for column in self.noisy], rest
         x_determinant, x_squares, expected, explained = solve(population, rows, self.noisy, *sides)
         variance = rows.var[-1] + dot(of_x, with_y) - explained
@@ -191,27 +195,13 @@ def _unrolled(
     )
 
 
-def _blockwise(
+def _by_lapack(
     population: Gaussians, rows: Rows, noisy: tuple[int, ...], away: list[Array], lean: list[Array], rest: list[Array]
 ) -> tuple[Numbers, PerRow, PerRow, PerRow]:
-    """As `_unrolled`, a column at a time. The determinant joins the squares, where it cannot overflow."""
-    size, place = len(noisy), {column: index for index, column in enumerate(noisy)}
-    errors = rows.var[np.array(noisy)] * np.eye(size)[..., None]
-    pairs = [(place[i], place[j], entry) for (i, j), entry in rows.cross.items() if i in place and j in place]
-    if pairs:
-        first, second, entries = zip(*pairs)
-        stacked = jnp.stack(jnp.broadcast_arrays(*entries, rows.var[0])[:-1])
-        upper = jnp.zeros((size, size, stacked.shape[-1])).at[first, second].set(stacked)
-        errors = errors + upper + upper.swapaxes(0, 1)
-    matrix = population.cov + errors.reshape(size, size, *[1] * (population.cov.ndim - 3), -1)
-    sides = jnp.stack(jnp.broadcast_arrays(*away, *lean, *rest)).reshape(3, size, *away[0].shape)
-    squares: Numbers = 0.0
-    expected = explained = squares
-    for _ in range(size):
-        pivot, own_away, own_lean = matrix[0, 0], sides[0, 0], sides[1, 0]
-        squares += own_away * own_away / pivot + jnp.log(pivot)
-        expected += own_lean * own_away / pivot
-        explained += own_lean * sides[2, 0] / pivot
-        column = matrix[1:, 0] / pivot
-        matrix, sides = matrix[1:, 1:] - column[:, None] * matrix[0, 1:], sides[:, 1:] - column * sides[:, :1]
-    return 1.0, squares, expected, explained
+    """As `_unrolled`, by LAPACK. The determinant joins the squares, where it cannot overflow."""
+    matrix = jnp.moveaxis(population.cov, (0, 1), (-2, -1)) + covariance_matrices(rows, noisy)
+    inverse = jnp.linalg.inv(matrix)
+    of_away, of_lean, of_rest = (jnp.stack(jnp.broadcast_arrays(*side), -1) for side in (away, lean, rest))
+    pull, gain = (jnp.einsum("...ij,...j->...i", inverse, side) for side in (of_away, of_lean))
+    squares = (pull * of_away).sum(-1) + jnp.linalg.slogdet(matrix)[1]
+    return 1.0, squares, (pull * of_lean).sum(-1), (gain * of_rest).sum(-1)

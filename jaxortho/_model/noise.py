@@ -17,6 +17,7 @@ import numpy as np
 
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
+from jaxortho._model.normal_tail import log_tail
 from jaxortho._model.shortcuts import Shortcut
 from jaxortho._parameters.building import Parameter
 from jaxortho._parameters.priors import LogNormal, Uniform
@@ -100,7 +101,7 @@ class GaussianNoise(Noise):
 class NoiseWithOutliers(Noise):
     component_count: ClassVar[int] = 2
     has_outliers: ClassVar[bool] = True
-    shortcuts: ClassVar[Shortcut] = Shortcut.STAND_INS | Shortcut.CALIBRATION
+    shortcuts: ClassVar[Shortcut] = Shortcut.STAND_INS | Shortcut.CALIBRATION | Shortcut.GIVEN_X
     ranges: ClassVar[dict[str, tuple[float, float]]] = {"outlier_fraction": (1e-9, 1 - 1e-9)}
 
     def components(self, values: Values) -> list[Component]:
@@ -128,5 +129,5 @@ def response_term(residual: OverRows, variance: OverRows, limit: PerRow | None) 
     determinant, exponent = 2 * math.pi * variance, -0.5 * residual * residual / variance
     if limit is None:
         return determinant, exponent
-    tail = jax.scipy.special.log_ndtr(-limit * residual * jax.lax.rsqrt(variance))
+    tail = log_tail(-limit * residual * jax.lax.rsqrt(variance))
     return jnp.where(limit == 0, determinant, 1.0), jnp.where(limit == 0, exponent, tail)

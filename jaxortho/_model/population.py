@@ -30,6 +30,14 @@ class Gaussians(NamedTuple):
     mean: OverRows  # (noisy, components, rows)
     cov: Floats  # (noisy, noisy, components, 1)
 
+    def as_one(self) -> "Gaussians":
+        """The Gaussian with a mixture's mean and covariance."""
+        if not np.ndim(self.share):
+            return self
+        mean = (self.share * self.mean).sum(1)
+        apart = (self.mean - mean[:, None])[..., :1]  # the exact predictors shift all components alike
+        return Gaussians(1.0, mean, (self.share * (self.cov + apart[:, None] * apart)).sum(2))
+
 
 @dataclass(frozen=True)
 class Population:
@@ -78,7 +86,7 @@ class GaussianPopulation(Population):
         self, values: Values, z: OverRows, frame: Frame, noisy: tuple[int, ...], exact: tuple[int, ...]
     ) -> Gaussians:
         size, several = len(noisy), self.components > 1
-        centre, spread = (_entries(array, noisy) for array in (frame.centre, frame.spread))
+        centre, spread = (entries(array, noisy) for array in (frame.centre, frame.spread))
         mean, sd = ((values["x_mean"] - centre) / spread).T, (values["x_sd"] / spread).T
         cov = (sd * sd)[None]
         if size > 1:
@@ -91,7 +99,7 @@ class GaussianPopulation(Population):
             cov = (root[:, None] * root[None]).sum(2)
         mean = mean[..., None]
         if exact:
-            trend = (values["x_trend"] * _entries(frame.spread, exact) / spread[:, None]) @ _entries(z, exact)
+            trend = (values["x_trend"] * entries(frame.spread, exact) / spread[:, None]) @ entries(z, exact)
             mean = mean + (trend[:, None] if several else trend)
         share = jax.nn.softmax(jnp.append(values["x_weight"], 0.0))[:, None] if several else 1.0
         return Gaussians(share, mean, cov[..., None])
@@ -142,7 +150,10 @@ def population_with(components: int) -> Population:
     return GaussianPopulation(components) if components else FlatPopulation()
 
 
-def _entries(array: OverRows, columns: tuple[int, ...]) -> Floats:
+def entries(array: OverRows, columns: tuple[int, ...]) -> Floats:
+    """By slices, whose derivatives fuse where a gather's do not."""
+    if not columns:
+        return array[:0]
     if columns == tuple(range(columns[0], columns[-1] + 1)):
         return array[columns[0] : columns[-1] + 1]
     return jnp.stack([array[column] for column in columns])

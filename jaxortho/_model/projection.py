@@ -9,12 +9,13 @@ a solver of its own because it runs inside kernels, on all rows at once, and mus
 """
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxortho._model.row_matrices import Factor, Matrix, Vector, dot
+from jaxortho._model.row_matrices import FEW_VARIABLES, Factor, Matrix, Vector, dot
 from jaxortho._runtime.array_types import Array, Mask, OverRows, PerRow
 from jaxortho._thresholds import MOST_PROJECTION_STEPS
 
@@ -29,6 +30,14 @@ class Foot(NamedTuple):
 
 def partials(function: Callable[[Vector], Any], at: Vector) -> tuple[Any, list[Any]]:
     """An elementwise function's value, and its derivative in each argument."""
+
+    if len(at) > FEW_VARIABLES + 1:
+
+        def along_axis(axis: Array) -> Any:
+            return jax.jvp(function, (list(at),), ([own * jnp.ones_like(entry) for own, entry in zip(axis, at)],))
+
+        value, slopes = jax.vmap(along_axis, out_axes=(None, 0))(jnp.eye(len(at)))
+        return value, [jax.tree.map(itemgetter(index), slopes) for index in range(len(at))]
 
     def along(index: int) -> Any:
         def moved(entry: OverRows) -> Any:

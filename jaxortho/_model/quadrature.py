@@ -19,45 +19,86 @@ import numpy as np
 import scipy.special
 
 from jaxortho._model.projection import partials
-from jaxortho._model.row_matrices import Factor, Vector, dot
+from jaxortho._model.row_matrices import Matrix, Vector, dot, factorised, inner_products
+from jaxortho._model.user_function import UserFunction
 from jaxortho._runtime.array_types import Array, Floats, OverRows
 
 SEARCH_STEPS = 4
-_REACH = 6.5  # of an even grid, in standard deviations
 _HALVINGS = 20
+
+Residuals = Callable[[Vector], list[Array]]
 
 
 class Quadrature(NamedTuple):
     """`points` nodes along each axis, around each of `searches` peaks.
 
-    Two searches find both places where a row near a turning point may lie. None lays an even grid over
-    all that x alone allows, which suits narrow peaks and the edge of a domain.
+    Two searches find both places where a row near a turning point may lie. With none, the nodes cover all that x
+    alone allows: by Gauss-Hermite if they are few, or as an even grid, which suits narrow peaks and a domain's edge.
     """
 
     searches: int
     points: int
 
     def size(self, noisy: int) -> int:
-        return max(self.searches, 1) * (self.points**noisy if noisy <= 3 else self.points * 2 * noisy)
+        return max(self.searches, 1) * (self.points * 2 * noisy if self.on_axes(noisy) else self.points**noisy)
+
+    @property
+    def even(self) -> bool:
+        return not self.searches and self.points > 16
+
+    def stays_put(self, noisy: int) -> bool:
+        """Its nodes follow x's errors alone, so what the function makes of x is computed once and not in each step."""
+        return not self.searches and self.points <= 32 and noisy == 1
+
+    def on_axes(self, noisy: int) -> bool:
+        """In several dimensions, `points` may count turned copies of a pair of nodes on each axis."""
+        return noisy > 3 or (noisy > 1 and self.points == 1)
+
+    def cost(self, noisy: int, function: UserFunction, components: int = 1) -> float:
+        """Of one row's gradient, in nanoseconds."""
+        nodes, searching = self.size(noisy), 2 * noisy * self.searches * self.steps(noisy)
+        # A wide function is mostly a basis in x, with coefficients.
+        own = function.cost / (4 if self.stays_put(noisy) and function.width > 4 else 1)
+        return nodes * (3 * noisy * (components + 1) + (2 + function.may_have_edge) * own) + searching * (
+            2 * noisy + own
+        )
+
+    def steps(self, noisy: int) -> int:
+        """Of the search. With few nodes it would be most of the cost, so the curve is taken as straight."""
+        return (
+            1
+            if self.points <= (5 if noisy == 1 else 3) or self.on_axes(noisy) and self.points <= 4
+            else SEARCH_STEPS * self.searches**2
+        )
 
 
-def ladder(noisy: int, many_rows: bool) -> list[tuple[Quadrature, Quadrature]]:
+def ladder(noisy: int, many_rows: bool, function: UserFunction) -> list[tuple[Quadrature, Quadrature]]:
     """Pairs of a rule to try and a finer one to check it against, in the order of trying."""
     options: dict[int, tuple[list[tuple[int, int]], ...]] = {
-        1: ([(1, 5), (1, 9), (2, 16), (0, 64), (0, 256)], [(0, 96), (2, 48)], [(0, 600)]),
-        2: ([(1, 3), (1, 6), (1, 12), (0, 32)], [(1, 20), (0, 48)]),
-        3: ([(1, 3), (1, 5), (1, 8)], [(1, 11)]),
+        1: (
+            [(0, 5), (0, 9), (1, 5), (0, 16), (1, 9), (0, 32), (0, 64), (2, 16), (0, 256)],
+            [(0, 96), (2, 48)],
+            [(0, 600)],
+        ),
+        2: ([(1, 1), (1, 3), (1, 6), (1, 12), (0, 32)], [(1, 20), (0, 48)]),
+        3: ([(1, 1), (1, 3), (1, 5), (1, 8)], [(1, 11)]),
     }
-    rules, *checks = options.get(noisy, ([(1, 1), (1, 16)], [(1, 64)]))
+    rules, *checks = options.get(noisy, ([(1, 1), (1, 4), (1, 16)], [(1, 32)]))
     if many_rows and noisy <= 2:
-        # A rule's gradient is less exact than its value. With many rows, the cheapest one's error shows.
-        rules = rules[1:]
-    return [(Quadrature(*rule), Quadrature(*check)) for tier in checks for rule in rules for check in tier]
+        # A search's gradient is less exact than its value. With many rows, a rough one's error shows.
+        rules = [rule for rule in rules if not rule[0] or rule[1] > (5 if noisy == 1 else 3)]
+    ordered = sorted((Quadrature(*rule) for rule in rules), key=lambda rule: rule.cost(noisy, function))
+    return [(rule, Quadrature(*check)) for tier in checks for rule in ordered for check in tier]
+
+
+def _reach(rule: Quadrature) -> float:
+    """Of an even grid, in standard deviations."""
+    return 5.0 if rule.points < 48 else 6.5
 
 
 def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[Floats, Floats]:
     """Points (noisy, nodes) on the scale of a standard normal, and log weights for a plain integral."""
-    if noisy > 3:
+    if rule.on_axes(noisy):
         # Laplace's approximation as a cubature: points on the axes, and turned copies of them.
         turns = np.linalg.qr(np.random.default_rng(0).standard_normal((rule.points, noisy, noisy)))[0]
         shares = (np.arange(rule.points) + 0.5) / rule.points
@@ -65,11 +106,11 @@ def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[Floats, Floats]:
         points = np.concatenate([turns, -turns], 2) * np.sqrt(squares * noisy / squares.mean())[:, None, None]
         points = np.concatenate(list(points), 1)
         return points, 0.5 * (np.square(points).sum(0) + noisy * math.log(2 * math.pi)) - math.log(points.shape[1])
-    if rule.searches:
+    if not rule.even:
         line, weight = scipy.special.roots_hermitenorm(rule.points)
         log_weight = np.log(weight) + 0.5 * line**2
     else:
-        line, spacing = np.linspace(-_REACH, _REACH, rule.points, retstep=True)
+        line, spacing = np.linspace(-_reach(rule), _reach(rule), rule.points, retstep=True)
         log_weight = np.full(rule.points, np.log(spacing))
     index = np.array(list(itertools.product(range(rule.points), repeat=noisy))).T
     return line[index], log_weight[index].sum(0)
@@ -78,18 +119,18 @@ def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[Floats, Floats]:
 class _Quadratic(NamedTuple):
     squares: OverRows
     step: list[Array]
-    precision: list[list[Array]]
+    precision: Matrix
 
 
-def _gauss_newton(residuals: Callable[[Vector], list[Array]], shift: Vector) -> _Quadratic:
+def _gauss_newton(residuals: Residuals, shift: Vector) -> _Quadratic:
     value, slopes = partials(residuals, shift)
-    precision = [[dot(a, b) + 0 * shift[0] for b in slopes] for a in slopes]
-    step = Factor(precision).solve([-dot(slope, value) for slope in slopes])
+    precision = inner_products(slopes, shift[0])
+    step = factorised(precision).solve([-dot(slope, value) for slope in slopes])
     return _Quadratic(dot(value, value), step, precision)
 
 
 def nodes(
-    rule: Quadrature, from_x: Callable[[Vector], list[Array]], from_y: Callable[[Vector], list[Array]], zero: Vector
+    rule: Quadrature, from_x: Residuals, from_y: Residuals, zero: Vector, has_edge: bool
 ) -> tuple[list[Array], OverRows, OverRows]:
     """Shifts of x with leading axes (nodes, searches), and their weights as a determinant and a logarithm.
 
@@ -99,11 +140,13 @@ def nodes(
     centre, precision = alone.step, alone.precision
     if rule.searches:
         sides = np.array([0.0] if rule.searches == 1 else [-2.0, 2.0]).reshape(-1, *[1] * zero[0].ndim)
-        start = [own + side for own, side in zip(centre, Factor(precision).unwhiten([sides] * len(zero)))]
-        centre, precision = _search(lambda shift: from_x(shift) + from_y(shift), start, precision, rule.searches**2)
+        start = [own + side for own, side in zip(centre, factorised(precision).unwhiten([sides] * len(zero)))]
+        centre, precision = _search(
+            lambda shift: from_x(shift) + from_y(shift), start, precision, rule.steps(len(zero))
+        )
     points, log_weight = (a.reshape(*a.shape, *[1] * centre[0].ndim) for a in _standard_nodes(rule, len(zero)))
-    factor = Factor(precision)
-    if not rule.searches and len(zero) == 1:
+    factor = factorised(precision)
+    if has_edge and rule.even and len(zero) == 1:
 
         def defined(point: OverRows) -> OverRows:
             return jnp.isfinite(sum(from_y([centre[0] + factor.unwhiten([point])[0]])))
@@ -117,7 +160,7 @@ def nodes(
         away = [shift - own[::-1] for shift, own in zip(shifts, centre)]
         squares = dot(away, [dot(row, away) for row in other]) - np.square(points).sum(0)
         log_weight = log_weight - jax.nn.softplus(
-            0.5 * (jnp.log(Factor(other).determinant / factor.determinant) - squares)
+            0.5 * (jnp.log(factorised(other).determinant / factor.determinant) - squares)
         )
     return shifts, factor.determinant, log_weight
 
@@ -126,9 +169,10 @@ def _within_domain(
     points: Floats, log_weight: Floats, defined: Callable[[Array], Array], like: OverRows
 ) -> tuple[OverRows, OverRows]:
     """A row's even grid, moved to end where the function does, as x**b at 0. It is dense there, as slopes are steep."""
-    ends = jnp.stack([0 * like - _REACH, 0 * like + _REACH])
+    reach = points.max()
+    ends = jnp.stack([0 * like - reach, 0 * like + reach])
     whole = defined(ends)
-    inside = jnp.where(defined(0 * like), 0.0, jnp.where(whole[0], -_REACH, _REACH))
+    inside = jnp.where(defined(0 * like), 0.0, jnp.where(whole[0], -reach, reach))
 
     def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[OverRows, OverRows]:
         middle = (bracket[0] + bracket[1]) / 2
@@ -137,16 +181,16 @@ def _within_domain(
 
     (low, high), _ = jax.lax.fori_loop(0, _HALVINGS * ~whole.all(), halve, (jnp.where(whole, ends, inside), ends))
     # A cubic from 0 to 1, whose slope is 0 at an edge and 1 at an open end.
-    u, (at_low, at_high) = (points + _REACH) / (2 * _REACH), 1.0 - whole
+    u, (at_low, at_high) = (points + reach) / (2 * reach), 1.0 - whole
     cubic = u + u * (1 - u) * (at_high * u - at_low * (1 - u))
     slope = 1 + at_high * u * (2 - 3 * u) - at_low * (1 - u) * (1 - 3 * u)
-    return low + (high - low) * cubic, log_weight + jnp.log(abs(slope) * (high - low) / (2 * _REACH))
+    return low + (high - low) * cubic, log_weight + jnp.log(abs(slope) * (high - low) / (2 * reach))
 
 
-def _search(residuals: Callable[[Vector], list[Array]], start: Vector, widest: Any, effort: int) -> tuple[Any, Any]:
+def _search(residuals: Residuals, start: Vector, widest: Any, steps: int) -> tuple[Any, Any]:
     """Gauss-Newton steps that halve when they fail to improve. Returns the peak and its precision."""
 
-    def step(_: Array, carry: Any) -> Any:
+    def step(_: Any, carry: Any) -> Any:
         shift, best = carry
         trial = [own + move for own, move in zip(shift, best.step)]
         found = _gauss_newton(residuals, trial)
@@ -156,5 +200,8 @@ def _search(residuals: Callable[[Vector], list[Array]], start: Vector, widest: A
 
     zero = jnp.zeros_like(start[0])
     unknown = _Quadratic(zero + jnp.inf, [zero] * len(start), jax.tree.map(lambda entry: entry + zero, widest))
-    shift, best = jax.lax.fori_loop(0, SEARCH_STEPS * effort, step, (list(start), unknown))
+    if steps == 1:
+        shift, best = step(0, (list(start), unknown))
+        return [own + move for own, move in zip(shift, best.step)], best.precision
+    shift, best = jax.lax.fori_loop(0, steps, step, (list(start), unknown))
     return shift, best.precision

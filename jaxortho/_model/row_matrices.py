@@ -8,17 +8,19 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from jaxortho._data.rows import Rows
 from jaxortho._runtime.array_types import Array, Floats, Numbers, OverRows, PerRow
-from jaxortho._runtime.arrays import namespace
+from jaxortho._runtime.arrays import diagonal, namespace
 
 # Entries may be plain numbers, and an array stands for the sequence along its first axis.
 Vector = Sequence[Numbers] | Array
 Matrix = Sequence[Vector] | Array
 
 UNROLLED = 5
+FEW_VARIABLES = 3  # of a user's function, whose derivatives are then written out one by one
 LOG_TWO_PI = math.log(2 * math.pi)
 
 
@@ -82,3 +84,42 @@ class Factor:
 
     def solve(self, vector: Vector) -> list[Array]:
         return self.unwhiten(self.whiten(vector))
+
+
+class StackedFactor:
+    """What quadrature needs of `Factor`, for a matrix so large that its entries one by one take minutes to compile."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        root = jnp.linalg.cholesky(jnp.moveaxis(jnp.asarray(matrix), (0, 1), (-2, -1)))
+        identity = jnp.broadcast_to(jnp.eye(len(matrix)), root.shape)
+        self.inverse_root = jnp.moveaxis(
+            jax.scipy.linalg.solve_triangular(root, identity, lower=True), (-2, -1), (0, 1)
+        )
+        self.determinant = jnp.square(diagonal(root)).prod(-1)
+
+    def whiten(self, vector: Vector) -> list[Array]:
+        return _product(self.inverse_root, vector)
+
+    def unwhiten(self, vector: Vector) -> list[Array]:
+        return _product(self.inverse_root.swapaxes(0, 1), vector)
+
+    def solve(self, vector: Vector) -> list[Array]:
+        return self.unwhiten(self.whiten(vector))
+
+
+def _product(matrix: Array, vector: Vector) -> list[Array]:
+    extra = max(map(jnp.ndim, vector)) - (matrix.ndim - 2)
+    columns = jnp.expand_dims(matrix.swapaxes(0, 1), range(2, 2 + extra))
+    return list(dot(list(columns), vector))
+
+
+def factorised(matrix: Matrix) -> Factor | StackedFactor:
+    return Factor(matrix) if len(matrix) <= FEW_VARIABLES else StackedFactor(matrix)
+
+
+def inner_products(vectors: Sequence[Vector], like: Array) -> Matrix:
+    """Each entry has the shape of `like`."""
+    if len(vectors) <= FEW_VARIABLES:
+        return [[dot(a, b) + 0 * like for b in vectors] for a in vectors]
+    by_entry = [jnp.stack([own + 0 * like for own in entries]) for entries in zip(*vectors)]
+    return dot([own[:, None] for own in by_entry], by_entry)

@@ -11,4 +11,5 @@ class Shortcut(Flag):
     MOMENTS = auto()  # with equal errors and no limits, a row's log-likelihood is quadratic in the row
     STAND_INS = auto()  # rows are independent and the likelihood is smooth, so a subsample or a polynomial may do
     CALIBRATION = auto()  # rows are independent, and their residuals are as `_calibration` takes them to be
-    ALL = MOMENTS | STAND_INS | CALIBRATION
+    GIVEN_X = auto()  # x is one Gaussian whatever the parameters of the surface and of vertical noise
+    ALL = MOMENTS | STAND_INS | CALIBRATION | GIVEN_X

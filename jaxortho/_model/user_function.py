@@ -19,6 +19,9 @@ class UserFunction:
     identity: Any  # what compiled code is kept by
     label: str
     plain_arithmetic: bool = False  # it is plain arithmetic
+    may_have_edge: bool = True  # where its domain ends, as a root's does
+    width: int = 1  # about how many numbers it holds at once for one row
+    cost: float = 1.0  # about how many nanoseconds it takes for one row
 
     def params(self, values: Values) -> Any:
         return {name: values[name] for name in self.names} if self.as_dict else values["beta"]

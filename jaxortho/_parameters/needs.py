@@ -14,6 +14,7 @@ class Needs:
     unbounded: bool = False  # bounds become transforms, whose Jacobian is part of the density
     own_values: bool = False  # the position holds the parameters' own values, with no transform or scale
     every_parameter: bool = False  # none may merely follow the others
+    exact_density: bool = False  # nor is the population integrated out approximately, however wide
 
 
 FOR_LEAST_SQUARES, FOR_A_MODE = Needs(distances=True), Needs(priors=True)

@@ -39,7 +39,7 @@ def fit_one(job: Job) -> Fit:
     root = overview.moments.factor[0] / frame.spread
     errors, edges = _error_bars(overview)
     fitted = Fitted(
-        problem.posterior.likelihood,
+        problem.posterior.likelihood.on_plain_rows,
         frame,
         problem.posterior.shapes,
         outcome.values[0],

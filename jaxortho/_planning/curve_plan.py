@@ -15,7 +15,7 @@ from jaxortho._model.curve import CurveSurface
 from jaxortho._model.function_surface import FunctionSurface
 from jaxortho._model.implicit import ImplicitSurface
 from jaxortho._model.noise import GaussianNoise
-from jaxortho._model.population import FlatPopulation, population_with
+from jaxortho._model.population import POPULATION_NAMES, FlatPopulation, population_with
 from jaxortho._parameters.building import Parameter
 from jaxortho._parameters.choices import Choices
 from jaxortho._parameters.needs import FOR_A_MODE, FOR_LEAST_SQUARES, Needs
@@ -25,7 +25,12 @@ from jaxortho._planning.first_fit import FirstFit, first_fit
 from jaxortho._planning.function_start import as_given, check_starts, from_first_fit, function_of, status_despite_priors
 from jaxortho._planning.line_start import cloud_of, precision_weights
 from jaxortho._planning.mixing import is_mixed, with_mixing
-from jaxortho._planning.population_choice import components_for_a_curve, non_normality, population_parameters
+from jaxortho._planning.population_choice import (
+    components_for_a_curve,
+    non_normality,
+    population_parameters,
+    too_wide_to_sample,
+)
 from jaxortho._planning.quadrature_plan import with_quadrature
 from jaxortho._planning.request import (
     Request,
@@ -72,10 +77,13 @@ def plan_curve(request: Request, overview: Overview, source: RowSource) -> Itera
     stated = 0 if implicit or needs.distances else stated_components(model)
     require(layout.q <= 1 or stated or stated is None or scatter != "orthogonal" or needs.distances, _FLAT)
     components = np.full(len(count), 1 if stated is None else stated)
+    telling = sample._replace(weight=overview.telling)
     if stated is None and not needs.own_values:
         # On a curve the population's shape matters, so one Gaussian is kept only where x looks like one.
-        telling = sample._replace(weight=overview.telling)
-        mixed = (non_normality(telling, noisy, count) > NOT_NORMAL_ON_A_CURVE) & (count >= LEAST_ROWS_FOR_A_MIXTURE)
+        by_chance = 2 * np.log(np.maximum(noisy.sum(1), 1))  # what the largest of several gains
+        mixed = (non_normality(telling, noisy, count) > NOT_NORMAL_ON_A_CURVE + by_chance) & (
+            count >= LEAST_ROWS_FOR_A_MIXTURE
+        )
         mixed &= noisy.sum(1) <= CURVE_MIXTURE_PREDICTORS
         components[mixed] = components_for_a_curve(telling, noisy, count)[mixed]
     components[~noisy.any(1)] = 0
@@ -90,13 +98,17 @@ def plan_curve(request: Request, overview: Overview, source: RowSource) -> Itera
             population=population_with(int(components[members[0]])),
             function=function,
         )
-        own_starts, own_overview, own_frame, own_sample = take((starts, overview, frame, sample), members)
-        planner = _Planner(request._replace(starts=own_starts), surface, own_overview, own_frame, own_sample)
-        if needs.distances:
-            yield members, planner.least_squares(source.take(members))
-        else:
-            for subset, problem in planner.with_likelihood(source.take(members)):
-                yield members[subset], problem
+        wide = too_wide_to_sample(surface, needs, take(telling, members), count[members])
+        wide &= not Choices(model).mentions(*POPULATION_NAMES)
+        for subset in groups(wide):
+            chosen = members[subset]
+            own_starts, *own = take((starts, overview, frame, sample), chosen)
+            planner = _Planner(request._replace(starts=own_starts), surface, *own)
+            if needs.distances:
+                yield chosen, planner.least_squares(source.take(chosen))
+            else:
+                for part, problem in planner.with_likelihood(source.take(chosen), follows=bool(wide[subset[0]])):
+                    yield chosen[part], problem
 
 
 _FLAT = "A flat population with orthogonal scatter needs a single response."
@@ -134,14 +146,15 @@ class _Planner:
         found = searched(problem.on_sample(sample), tolerance_on_sample(problem), quick=True)
         return replace(found, source=problem.source, row_count=problem.row_count)
 
-    def with_likelihood(self, source: RowSource) -> Iterator[tuple[Array, Problem]]:
+    def with_likelihood(self, source: RowSource, follows: bool) -> Iterator[tuple[Array, Problem]]:
+        """With `follows`, the population is not sampled."""
         surface, frame, sample, needs = self.surface, self.frame, self.sample, self.request.needs
         of_function = self.choices.only(surface.function.names)
         first = first_fit(self.squares_problem(of_function, source, sample), surface, self.overview.telling)
         parameters, status = from_first_fit(first.problem, first.optimum, first.root, surface.function.names, needs)
         mixed = is_mixed(first.problem) & status.ok
         status = status_despite_priors(first.problem, first.optimum, of_function, status)
-        parameters += first.scatter + self.population(first)
+        parameters += first.scatter + self.population(first, follows)
         source = standardised(source, sample, frame.standardise)
 
         def posed_for(needs: Needs) -> Problem:
@@ -154,11 +167,11 @@ class _Planner:
             # A grid's position has no scale, so its rules are compared as an optimiser's would be.
             trial = posed_for(FOR_A_MODE if needs.own_values else needs).on_sample(sample)
             root = np.where(mixed[:, None, None], np.eye(first.root.shape[1]), first.root)
-            yield from with_quadrature(problem, trial, root)
+            yield from with_quadrature(problem, trial, root, first.sharpness)
         else:
             yield np.arange(problem.member_count), problem
 
-    def population(self, first: FirstFit) -> list[Parameter]:
+    def population(self, first: FirstFit, follows: bool) -> list[Parameter]:
         surface, telling = self.surface, self.sample._replace(weight=self.overview.telling)
         if not surface.population.components:
             return []
@@ -167,7 +180,7 @@ class _Planner:
             np.square(first.scatter[0].start)[:, None, None] if surface.noise.scatter == "errors" else 1
         )
         noise = noise + first.added * np.eye(surface.p + surface.q)
-        return population_parameters(surface, self.frame, cloud.mean, cloud.cov, noise, telling)
+        return population_parameters(surface, self.frame, cloud.mean, cloud.cov, noise, telling, follows)
 
 
 def _mixed_like(first: FirstFit, mixed: Array, problem: Problem) -> Problem:

@@ -32,6 +32,7 @@ class FirstFit(NamedTuple):
     perfect: SetMask
     deviance: PerSet  # minus twice a rough log-likelihood
     from_x: PerSet  # the variance that x's errors give to y, on average
+    sharpness: PerSet  # the same, over the rest of y's variance
 
 
 def first_fit(problem: Problem, surface: FunctionSurface, telling: SetRows) -> FirstFit:
@@ -110,9 +111,9 @@ def _in_rounds(problem: Problem, surface: FunctionSurface, telling: SetRows, x_s
         squares = squares / known if known.all() else squares / gain * np.square(frame.metric.max(1))[:, None, None]
     perfect = (squares.max((1, 2)) < rounding**2) & (surface.noise.scatter == "errors" or not known.any())
     optimum = optimum._replace(converged=optimum.converged | perfect)  # rounding leaves nothing to converge on
-    return FirstFit(
-        problem, optimum, root, scatter, added, perfect, deviance, np.vecdot(from_x.max(1), telling) / count
-    )
+    in_y = rows.var[:, -known.shape[1] :] + added[:, -known.shape[1] :]
+    averages = (np.vecdot(own, telling) / count for own in (from_x.max(1), ((variance - in_y) / in_y).sum(1)))
+    return FirstFit(problem, optimum, root, scatter, added, perfect, deviance, *averages)
 
 
 def _held_still(rows: Rows, predictors: int, members: SetMask, from_x: Numbers) -> Rows:

@@ -13,13 +13,16 @@ from jaxortho._data.rows import Rows, covariance_matrices
 from jaxortho._inference.problem import Problem
 from jaxortho._model.constants import Constants
 from jaxortho._model.line import LineSurface
+from jaxortho._model.line_given_x import DOUBT, LineGivenX
 from jaxortho._model.population import POPULATION_NAMES, IntegratedPopulation, population_with
 from jaxortho._model.posterior import Posterior
 from jaxortho._model.shortcuts import Shortcut
 from jaxortho._parameters.building import Parameter, build_parameter_map
 from jaxortho._parameters.choices import Choices
+from jaxortho._parameters.parameter_map import Role
 from jaxortho._parameters.priors import LogNormal, Normal, StudentT
 from jaxortho._parameters.shapes import element_names
+from jaxortho._planning.deconvolution import given_x, may_integrate
 from jaxortho._planning.line_scan import best_of_all_planes
 from jaxortho._planning.line_start import (
     Cloud,
@@ -32,7 +35,12 @@ from jaxortho._planning.line_start import (
     principal_axes,
     too_round,
 )
-from jaxortho._planning.population_choice import errors_follow_values, non_normality, population_parameters
+from jaxortho._planning.population_choice import (
+    errors_follow_values,
+    non_normality,
+    population_parameters,
+    too_wide_to_sample,
+)
 from jaxortho._planning.request import (
     Request,
     check_population_size,
@@ -109,8 +117,14 @@ def plan_line(request: Request, overview: Overview, source: RowSource) -> Iterat
         reduced = bool(alike[first]) and Shortcut.MOMENTS in surface.shortcuts
         if reduced and bare[first] and components[first] == 1 and not choices.mentions(*POPULATION_NAMES):
             surface = replace(surface, population=IntegratedPopulation(maximised=not needs.priors))
-        own = (overview, frame, sample) if len(members) == len(count) else take((overview, frame, sample), members)
-        yield (members, _Planner(request, surface, choices, *own).problem(source.take(members), reduced))
+        wide = too_wide_to_sample(surface, needs, take(telling, members), count[members])
+        wide &= not choices.mentions(*POPULATION_NAMES)
+        for subset in groups(wide):
+            chosen, is_wide = members[subset], bool(wide[subset[0]])
+            kind = LineGivenX(**vars(surface)) if is_wide and may_integrate(surface) else surface
+            own = (overview, frame, sample) if len(chosen) == len(count) else take((overview, frame, sample), chosen)
+            planner = _Planner(request, kind, choices, *own, follows=is_wide and needs.unbounded)
+            yield chosen, planner.problem(source.take(chosen), reduced)
 
 
 def _range(prior: Any) -> tuple[float, float]:
@@ -120,8 +134,16 @@ def _range(prior: Any) -> tuple[float, float]:
 
 class _Planner:
     def __init__(
-        self, request: Request, surface: LineSurface, choices: Choices, overview: Overview, frame: Frame, sample: Rows
+        self,
+        request: Request,
+        surface: LineSurface,
+        choices: Choices,
+        overview: Overview,
+        frame: Frame,
+        sample: Rows,
+        follows: bool,
     ) -> None:
+        self.follows = follows  # the population does
         self.request, self.surface, self.choices = request, surface, choices
         self.overview, self.frame, self.sample = overview, frame, sample
         self.count, self.telling = overview.moments.count, sample._replace(weight=overview.telling)
@@ -165,9 +187,12 @@ class _Planner:
         perfect_fit = perfect & (unscaled and not (needs.distances or needs.own_values))
         constants = Constants(numbers, frame, self.count, self.extra)
         rows = np.full(len(plane), self.sample.size) if reduced else self.overview.rows
-        return Problem(
-            Posterior(surface, parameter_map), constants, source, self.sample, status, no_answer, perfect_fit, rows
-        )
+        posterior = Posterior(surface, parameter_map)
+        problem = Problem(posterior, constants, source, self.sample, status, no_answer, perfect_fit, rows)
+        if not isinstance(surface, LineGivenX):
+            return problem
+        sigma = next(own.start for own in parameters if own.role is Role.SCATTER)
+        return given_x(problem, cloud, plane[:, :-1], np.square(sigma * frame.metric[:, -1]))
 
     @staticmethod
     def misfit(plane: SetVectors, cloud: Cloud) -> PerSet:
@@ -247,12 +272,16 @@ class _Planner:
         if not surface.population.components:
             return [*of_surface, *scatter]
         check_population_size(len(surface.noisy))
+        if isinstance(surface, LineGivenX):
+            start = np.zeros((len(plane), surface.doubts))
+            doubt = Parameter(DOUBT, start, start + np.sqrt(self.count)[:, None], role=Role.POPULATION)
+            return [*of_surface, *scatter, doubt._replace(shown_as="x_sd")]
         noise = cloud.noise * (np.square(scatter[0].start)[:, None, None] if surface.noise.scatter == "errors" else 1)
         noise = noise + np.square(scatter[0].start[:, None] * frame.metric)[..., None] * np.eye(surface.p + 1)
         return [
             *of_surface,
             *scatter,
-            *population_parameters(surface, frame, cloud.mean, cloud.cov, noise, self.telling),
+            *population_parameters(surface, frame, cloud.mean, cloud.cov, noise, self.telling, self.follows),
         ]
 
     def own_spread(self, cloud: Cloud) -> SetVectors:

@@ -7,20 +7,56 @@ from jaxortho._data.rows import Rows
 from jaxortho._model.likelihood import Surface
 from jaxortho._model.population import detrended, without_noise
 from jaxortho._parameters.building import Parameter
+from jaxortho._parameters.needs import Needs
 from jaxortho._parameters.parameter_map import Role
 from jaxortho._parameters.priors import LogNormal, Normal
+from jaxortho._planning.line_start import cloud_of, precision_weights
 from jaxortho._runtime.array_types import Floats, Mask, OverRows, PerSet, SetMask, SetMatrices, SetRows, SetVectors
 from jaxortho._runtime.arrays import diagonal, outer
 from jaxortho._thresholds import (
     BARS_GO_WITH_VALUES,
+    CLEAR_OF_THE_NOISE,
     CURVE_COMPONENTS,
     EDGED_KURTOSIS,
     EDGED_SKEW,
     LEAST_ROWS_FOR_A_MIXTURE,
+    MOST_SAMPLED_PREDICTORS,
+    POPULATION_IN_DOUBT,
     PRIOR_LOG_SPREAD,
     PRIOR_REACH,
     ROWS_FOR_MORE_COMPONENTS,
+    WIDE_POPULATION,
 )
+
+
+def too_wide_to_sample(surface: Surface, needs: Needs, telling: Rows, count: PerSet) -> SetMask:
+    """Of one Gaussian: always where sampling it would take minutes, and sooner where that changes nothing."""
+    noisy, exact = len(surface.noisy), len(surface.noiseless)
+    if surface.population.components != 1 or needs.own_values or needs.exact_density:
+        return np.zeros(len(count), bool)
+    if noisy > MOST_SAMPLED_PREDICTORS:
+        return np.ones(len(count), bool)
+    if noisy * (noisy + 3) // 2 + noisy * exact < WIDE_POPULATION or not needs.unbounded or needs.every_parameter:
+        return np.zeros(len(count), bool)
+    cloud = cloud_of(telling, precision_weights(telling))
+    observed, noise = detrended(surface, cloud.cov)[1], cloud.noise[:, surface.noisy][:, :, surface.noisy]
+    inverse = np.linalg.inv(np.linalg.cholesky(observed + 1e-14 * np.eye(noisy)))
+    noise_share, spare = np.linalg.eigvalsh(inverse @ noise @ inverse.mT)[:, -1], np.maximum(count - exact, 1.0)
+    # What the population leaves in doubt goes with the noise's share of x, and with the predictors for each row.
+    few_rows = noise_share / (1 - noise_share) * noisy / spare > POPULATION_IN_DOUBT
+    return ~few_rows & (1 - noise_share > CLEAR_OF_THE_NOISE * noise_share * np.sqrt(2 / spare))
+
+
+def as_parameters(surface: Surface, frame: Frame, mean: Floats, trend: Floats, cov: Floats) -> dict[str, Floats]:
+    """Of one Gaussian that is given in standardised units. Arrays may have axes before that of the data sets."""
+    noisy, root = list(surface.noisy), np.linalg.cholesky(cov)
+    centre, spread = frame.centre[:, noisy], frame.spread[:, noisy]
+    return {
+        "x_mean": centre + spread * mean,
+        "x_sd": spread * np.sqrt(diagonal(cov)),
+        "x_mixing": (root / diagonal(root)[..., None])[..., *np.tril_indices(len(noisy), -1)],
+        "x_trend": trend * outer(spread, 1 / frame.spread[:, list(surface.noiseless)]),
+    }
 
 
 def _parameters(
@@ -33,12 +69,10 @@ def _parameters(
     centre, spread = frame.centre[:, noisy], frame.spread[:, noisy]
     reach = spread * np.sqrt(diagonal(observed))
     location = mean[:, noisy] - (trend @ mean[:, exact, None])[..., 0]
-    sd, root = spread * np.sqrt(diagonal(true)), np.linalg.cholesky(true)
-    mixing = (root / diagonal(root)[..., None])[:, *np.tril_indices(len(noisy), -1)]
+    start, sd, mixing, trend_start = as_parameters(surface, frame, location, trend, true).values()
     per_unit = outer(spread, 1 / frame.spread[:, exact])
-    slopes = Parameter("x_trend", trend * per_unit, per_unit, (Normal, trend * per_unit, PRIOR_REACH * per_unit))
+    slopes = Parameter("x_trend", trend_start, per_unit, (Normal, trend_start, PRIOR_REACH * per_unit))
     if not several:
-        start = centre + spread * location
         return [
             Parameter("x_mean", start, reach, (Normal, start, PRIOR_REACH * reach)),
             Parameter("x_sd", sd, sd, (LogNormal, np.log(reach), PRIOR_LOG_SPREAD), "positive"),
@@ -61,9 +95,11 @@ def _parameters(
 
 
 def population_parameters(
-    surface: Surface, frame: Frame, mean: SetVectors, cov: SetMatrices, noise: SetMatrices, sample: Rows
+    surface: Surface, frame: Frame, mean: SetVectors, cov: SetMatrices, noise: SetMatrices, sample: Rows, follows: bool
 ) -> list[Parameter]:
-    return [own._replace(role=Role.POPULATION) for own in _parameters(surface, frame, mean, cov, noise, sample)]
+    """A mixture's shape always follows the sampled parameters. With `follows`, all of the population does."""
+    found = _parameters(surface, frame, mean, cov, noise, sample)
+    return [own._replace(role=Role.POPULATION, follows=own.follows or follows) for own in found]
 
 
 def _slice_means(points: OverRows, weight: OverRows, cov: Floats, slices: int) -> Floats:

@@ -3,19 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
+from typing import cast
 
 import numpy as np
 
 from jaxortho._inference.passes import log_densities_on_all_rows
 from jaxortho._inference.problem import Problem
+from jaxortho._model.curve import CurveSurface
 from jaxortho._model.quadrature import Quadrature, ladder
-from jaxortho._runtime.array_types import Array, SetMatrices, SetVectors
+from jaxortho._runtime.array_types import Array, PerSet, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.status import Code
 from jaxortho._thresholds import QUADRATURE_TOLERANCE, SAMPLE_ROWS
 
 
-def with_quadrature(problem: Problem, trial: Problem, first_root: Array) -> Iterator[tuple[Array, Problem]]:
-    """Rules are compared around the start of `trial`. `first_root` is that of the first fit's covariance."""
+def with_quadrature(
+    problem: Problem, trial: Problem, first_root: Array, sharpness: PerSet
+) -> Iterator[tuple[Array, Problem]]:
+    """Rules are compared around the start of `trial`. `first_root` is that of the first fit's covariance.
+
+    `sharpness` is how much more y tells of a true x than the measured x does, on average.
+    """
     points = _near_start(trial, first_root)
 
     @cache
@@ -26,19 +33,25 @@ def with_quadrature(problem: Problem, trial: Problem, first_root: Array) -> Iter
         if len(members := np.flatnonzero(chosen)):
             yield members, replace(_using(problem, rule), quadrature_error=error.copy()).take(members)
 
-    comparisons = ladder(len(problem.posterior.likelihood.noisy), bool(problem.constants.count[0] > SAMPLE_ROWS))
+    surface = cast(CurveSurface, problem.posterior.likelihood)
+    comparisons = ladder(len(surface.noisy), bool(problem.constants.count[0] > SAMPLE_ROWS), surface.function)
     cheapest, finest = comparisons[0][0], comparisons[-1][0]
     pending = ~problem.no_answer & ~problem.perfect_fit
     error = np.where(pending, np.inf, 0.0)
     for candidate, reference in comparisons:
-        if pending.any():
-            error[pending] = np.std(log_density(candidate) - log_density(reference), axis=1)[pending]
-            settled = pending & (error <= QUADRATURE_TOLERANCE)
+        if (trying := pending & _may_suffice(candidate, sharpness)).any():
+            error[trying] = np.std(log_density(candidate) - log_density(reference), axis=1)[trying]
+            settled = trying & (error <= QUADRATURE_TOLERANCE)
             pending &= ~settled
             yield from posed(candidate, settled)
     problem.status.flag(Code.INEXACT, pending, lambda member: _failure(log_density(finest)[member]))
     yield from posed(finest, pending)
     yield from posed(cheapest, problem.no_answer | problem.perfect_fit)
+
+
+def _may_suffice(rule: Quadrature, sharpness: PerSet) -> SetMask:
+    """Each rule that is tried must be compiled. This is about Gauss-Hermite's error on a narrower Gaussian."""
+    return ~((sharpness / (2 + sharpness)) ** rule.points > 0.003) | bool(rule.searches or rule.even)
 
 
 def _using(problem: Problem, rule: Quadrature) -> Problem:

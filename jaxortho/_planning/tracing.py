@@ -13,12 +13,14 @@ from jaxortho._runtime.exceptions import DataError, require
 from jaxortho._runtime.snapshot import Snapshot, trace_of
 
 _SWAPPED = "Its arguments look swapped: scipy.odr's order is (beta, x), and here it is (x, params)."
-_ARITHMETIC = {
-    *("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "pow", "integer_pow", "square", "sqrt", "rsqrt"),
-    *("exp", "expm1", "log", "log1p", "logistic", "sin", "cos", "tanh", "lt", "le", "gt", "ge", "eq", "ne", "select_n"),
-    *("slice", "squeeze", "broadcast_in_dim", "concatenate", "reduce_sum", "convert_element_type", "jit"),
-    "lgamma",
+# JAX's primitives that compile into one native loop. The first are defined on both sides of any point.
+_WITHOUT_EDGE = {
+    *("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "integer_pow", "square", "exp", "expm1", "erf"),
+    *("logistic", "sin", "cos", "tanh", "lt", "le", "gt", "ge", "eq", "ne", "select_n", "and", "or", "not"),
+    *("slice", "squeeze", "broadcast_in_dim", "concatenate", "stack", "unstack", "reduce_sum", "dot_general"),
+    *("convert_element_type", "jit"),
 }
+_ARITHMETIC = _WITHOUT_EDGE | {"pow", "sqrt", "rsqrt", "log", "log1p", "lgamma"}
 
 
 def trace(model: Any, layout: Layout, shapes: dict[str, tuple[int, ...]]) -> UserFunction:
@@ -52,10 +54,15 @@ def trace(model: Any, layout: Layout, shapes: dict[str, tuple[int, ...]]) -> Use
         raise DataError(f"{signature} returned {result.str_short()} for one row; it must return {wanted}. {hint}")
     if snapshot.primitives & {"dynamic_slice", "gather"}:
         _refuse_index_past_the_end(model.function, arguments, f"{signature} reads past the end of x or of start")
-    plain = snapshot.primitives <= _ARITHMETIC
+    traits = (
+        snapshot.primitives <= _ARITHMETIC,
+        snapshot.has_nan or not snapshot.primitives <= _WITHOUT_EDGE,
+        snapshot.width,
+        snapshot.cost,
+    )
     label = getattr(model.function, "__name__", "<lambda>").replace("<lambda>", "that was given")
     return UserFunction(
-        snapshot, tuple(shapes), as_dict, layout.scalar_x, layout.scalar_y, snapshot.identity, label, plain
+        snapshot, tuple(shapes), as_dict, layout.scalar_x, layout.scalar_y, snapshot.identity, label, *traits
     )
 
 

@@ -122,7 +122,8 @@ def _over_the_grid(rule: Grid, problem: Problem, run: Run) -> Outcome:
         margin = probability.reshape(-1, *shape).sum(tuple({*range(1, len(shape) + 1)} - {axis + 1}))
         name = list(rule.values)[axis]
         status.flag(Code.GRID_MISSED, _misses(grid[axis], margin, low[:, entry], high[:, entry]), _MISSED.format(name))
-    z = points(resample(probability, GRID_DRAWS, np.random.default_rng(run.seed)))[:, None]
+    rng = np.random.default_rng(run.seed)
+    z = points(resample(probability, GRID_DRAWS, rng.random())[:, rng.permutation(GRID_DRAWS)])[:, None]
     identity = Target(constants, problem.sample, np.zeros((1, len(order))), np.eye(len(order))[None], UNUSED)
     values = values_at(problem.source.engine, posterior, identity, z)
     return Outcome(values, status, {"probability": probability.reshape(-1, *shape)})

@@ -130,7 +130,7 @@ def _by_importance(rule: Laplace, posterior: Posterior, target: Target, run: Run
             log_density, weight, k = put((log_density, weight, k), poor, weigh(poor), count)
     ess = 1 / np.square(weight).sum(1)
     reached = ends & (ess > LEAST_GOOD_PROPOSAL * rule.draws)
-    chosen = resample(weight, rule.draws, rng)
+    chosen = resample(weight, rule.draws, rng.random())[:, rng.permutation(rule.draws)]
     z = ((jnp.asarray(t) if own.accelerated else t)[chosen] @ learnt_map[..., :-1].mT + learnt_map[:, None, :, -1])[
         :, None
     ]

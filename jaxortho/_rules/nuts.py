@@ -63,7 +63,7 @@ class NUTS(Sampler):
         from jaxortho._rules.nuts_chains import rehearse
 
         def prepare() -> None:
-            rehearse(self, engine, problem.posterior, likely_target(problem, self.expected_passes(problem)))
+            rehearse(self, engine, problem.posterior, likely_target(problem, self.effort(problem)))
 
         return list(engine.each(lambda task: task(), [prepare, find]))[1]
 

@@ -17,21 +17,23 @@ from blackjax.mcmc.hmc import HMCState
 from blackjax.optimizers.dual_averaging import dual_averaging
 from jax.flatten_util import ravel_pytree
 
+from jaxortho._inference.diagnostics import advice
 from jaxortho._inference.learnt_map import identity, learn_map, mapped
 from jaxortho._inference.splitmix import SPLITMIX
 from jaxortho._inference.target import Draws, Target, whitened_log_density
 from jaxortho._model.posterior import Posterior
 from jaxortho._rules.nuts import NUTS
-from jaxortho._rules.sampler import ADVICE, judged_chains
-from jaxortho._runtime.array_types import Array, Floats, Numbers, PerSet, SetMatrices, SetVectors
-from jaxortho._runtime.arrays import put, take
+from jaxortho._rules.sampler import judged_chains
+from jaxortho._runtime.array_types import Array, Floats, Mask, Numbers, PerSet, SetMatrices, SetVectors
+from jaxortho._runtime.arrays import namespace, put, take
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Code
 from jaxortho._runtime.xla import loops
-from jaxortho._thresholds import DIVERGENT_SHARE, ESCAPED, LEAST_ACCEPTANCE
+from jaxortho._thresholds import DIVERGENT_SHARE, ESCAPED, HOPELESS_SHARE, LEAST_ACCEPTANCE
 
 STATS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "step_size")
+_COSTLY_DRAW = 2e-4  # seconds
 
 
 class Attempt(NamedTuple):
@@ -41,9 +43,10 @@ class Attempt(NamedTuple):
     # How far below the mode the start may lie. A retry starts amid the last draws, perhaps between two peaks,
     # and a chain that thought itself at the mode would refuse every step.
     depth: float
+    seconds: float  # that one chain of 1,000 draws may take, by the likelihood's own estimate of its cost
 
 
-ATTEMPTS = (Attempt(50, 0.6, 1, 0.0), Attempt(200, 0.9, 1, 500.0), Attempt(500, 0.99, 3, 500.0))
+ATTEMPTS = (Attempt(50, 0.6, 1, 0.0, 0.5), Attempt(200, 0.9, 1, 500.0, 1.5), Attempt(500, 0.99, 3, 500.0, 3.0))
 
 
 class _Chains(NamedTuple):
@@ -63,8 +66,11 @@ def _half_orbit(size: int) -> tuple[int, float]:
 def _advance(
     setting: _Chains, plan: Floats, target: Target, learnt_map: Floats, seeds: PerSet, carried: SetVectors
 ) -> tuple[SetVectors, SetMatrices]:
-    """Iterations `first` to `last` of some chains: their state, and their records (zero elsewhere)."""
-    (first, last, warmup, thinning), (acceptance, depth) = plan[:4].astype(int), plan[4:]
+    """Iterations `first` to `last` of some chains: their state, and their records (zero elsewhere).
+
+    A chain stops once it has taken its `budget` of leapfrog steps, of which warm-up may take a third.
+    """
+    (first, last, warmup, thinning), (acceptance, depth, budget) = plan[:4].astype(int), plan[4:]
     size = target.root.shape[1]
     kernel, longest = blackjax.nuts.build_kernel(), _half_orbit(size)[1]
     start_tuning, tune, _ = dual_averaging(gamma=0.1)
@@ -76,11 +82,15 @@ def _advance(
         key = jax.random.key(seed, impl=SPLITMIX)
         # Rough values, which warm-up forgets. The true ones would take a second gradient to compile.
         middle = HMCState(jnp.zeros(size), -0.5 * size - depth, jnp.zeros(size))
-        fresh, unravel = ravel_pytree((middle, start_tuning(jnp.array(longest / 2))))
+        fresh, unravel = ravel_pytree((middle, start_tuning(jnp.array(longest / 2)), jnp.zeros(2)))
 
-        def iterate(index: Array, carry: Any) -> Any:
-            state, tuning, records = carry
-            warm = index < warmup
+        def unfinished(carry: Any) -> Mask:
+            index, _, _, (spent, sampled), _ = carry
+            return (index < last) & (spent < budget) & (sampled < thinning * setting.draws)
+
+        def iterate(carry: Any) -> Any:
+            index, state, tuning, (spent, sampled), records = carry
+            warm, sampled = (index < warmup) & (3 * spent < budget), sampled.astype(int)
             # On a ladder, since tuning would otherwise blow rounding errors up into other draws.
             step = jnp.minimum(jnp.exp(jnp.round(32 * jnp.where(warm, tuning.log_x, tuning.log_x_avg)) / 32), longest)
             own_key = jax.random.fold_in(key, index)
@@ -90,14 +100,14 @@ def _advance(
             stats = (state.logdensity, info.energy, info.acceptance_rate, info.is_divergent, info.num_integration_steps)
             record = jnp.concatenate([state.position, jnp.array([*stats, step])])
             # Warm-up and thinned-out draws land in a spare last row.
-            kept = ~warm & ((index - warmup) % thinning == 0)
-            row = jnp.where(kept, (index - warmup) // thinning, setting.draws)
-            return state, tuning, jax.lax.dynamic_update_index_in_dim(records, record, row, 0)
+            row = jnp.where(~warm & (sampled % thinning == 0), sampled // thinning, setting.draws)
+            tally = jnp.array([spent + info.num_integration_steps, sampled + ~warm])
+            return index + 1, state, tuning, tally, jax.lax.dynamic_update_index_in_dim(records, record, row, 0)
 
-        state, tuning = unravel(jnp.where(first == 0, fresh, carried))
+        so_far = unravel(jnp.where(first == 0, fresh, carried))
         blank = jnp.zeros((setting.draws + 1, size + len(STATS)))
-        state, tuning, records = jax.lax.fori_loop(first, last, iterate, (state, tuning, blank))
-        return ravel_pytree((state, tuning))[0], records[:-1]
+        _, *so_far, records = jax.lax.while_loop(unfinished, iterate, (first, *so_far, blank))
+        return ravel_pytree(so_far)[0], records[:-1]
 
     if len(seeds) == 1:
         return jax.tree.map(lambda leaf: leaf[None], chain(seeds[0], carried[0]))
@@ -112,14 +122,15 @@ def _run(
     if not engine.batch and not engine.vectorise:
         seeds = seeds.T  # each chain is a task of its own
     size = target.root.shape[2]
-    carried = np.zeros((*seeds.shape, 2 * size + 6))
+    carried = np.zeros((*seeds.shape, 2 * size + 8))
     records: Numbers = None
     work = target.work(setting.posterior) * seeds.shape[1]
     total, first = min(attempt.warmup + attempt.thinning * setting.draws, most), 0
     length = max(2**21 * (64 if engine.accelerated else 1) // (work * attempt.thinning**2), 1)
+    budget = _budget(setting, target, attempt)
     while first < total:
         last, began = min(first + length, total), time.perf_counter()
-        plan = np.array([first, last, attempt.warmup, attempt.thinning, attempt.acceptance, attempt.depth])
+        plan = np.array([first, last, attempt.warmup, attempt.thinning, attempt.acceptance, attempt.depth, budget])
         load = work if engine.vectorise else work * setting.draws
         carried, new = engine.map(_advance, setting, (target, learnt_map, seeds, carried), load, (plan,), keep=True)
         records, first = new if records is None else records + new, last
@@ -127,14 +138,29 @@ def _run(
         if first < total:
             jax.block_until_ready(carried)
             length *= 3 if time.perf_counter() - began < 0.2 else 1
-    return records.reshape(members, chains, setting.draws, -1)
+    return _stretched(records.reshape(members, chains, setting.draws, -1))
+
+
+def _budget(setting: _Chains, target: Target, attempt: Attempt) -> float:
+    """Of leapfrog steps for one chain. However costly a step is, it covers twice what a Gaussian would take."""
+    usual = 2 ** _half_orbit(target.root.shape[2])[0] * (attempt.warmup + setting.draws)
+    return max(2 * usual, attempt.seconds / target.seconds(setting.posterior) * max(setting.draws / 1000, 1))
+
+
+def _stretched(records: Floats) -> Floats:
+    """A chain that stopped early repeats each of its draws, so that its diagnostics count only those."""
+    xp, draws = namespace(records), records.shape[2]
+    made = np.asarray((records[..., -1] > 0).sum(-1, keepdims=True))  # a step size is never 0
+    if (made == draws).all():
+        return records
+    return xp.take_along_axis(records, xp.asarray(np.arange(draws) * made // draws)[..., None], 2)
 
 
 def _judge_steps(drawn: Draws, final: bool) -> None:
     """Adds to the verdict on the chains. Until the `final` attempt, any doubt is worth another."""
     diverged = drawn.diagnostics["divergences"] = np.asarray(drawn.stats["diverging"].sum((1, 2))).astype(int)
     allowed = DIVERGENT_SHARE * drawn.stats["diverging"][0].size if final else 0
-    drawn.status.flag(Code.POOR_DRAWS, diverged > allowed, lambda m: f"{diverged[m]} draws diverged. {ADVICE}")
+    drawn.status.flag(Code.POOR_DRAWS, diverged > allowed, lambda m: f"{diverged[m]} draws diverged. {advice()}")
     if not final:
         accepted = np.asarray(drawn.stats["acceptance_rate"].mean(2).min(1))
         drawn.status.flag(Code.POOR_DRAWS, accepted < LEAST_ACCEPTANCE, "Too few steps were accepted.")
@@ -194,7 +220,10 @@ def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target,
         result = put(result, pending, drawn, count)
         # Chains that climbed far above the mode have found a flaw in the polynomial, which no tuning cures.
         escaped = np.asarray(stats["lp"].max((1, 2)) > ESCAPED) & (target.polynomial is not None)
-        failed = np.flatnonzero(~drawn.status.ok & ~escaped)
+        # The last attempt takes ten times the steps of the second. Where those are costly, it needs a prospect.
+        costly = np.asarray(stats["n_steps"].mean((1, 2))) * target.seconds(posterior) > _COSTLY_DRAW
+        hopeless = costly & ~(drawn.diagnostics["ess_bulk"].min(1) > HOPELESS_SHARE * z[0, ..., 0].size) & (number > 0)
+        failed = np.flatnonzero(~drawn.status.ok & ~escaped & ~hopeless)
         if not len(failed):
             break
         learnt_map = np.stack(

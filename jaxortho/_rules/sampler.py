@@ -1,16 +1,17 @@
 """What all samplers share: the mode, whitening, stand-ins for many rows, and the verdict on chains."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
-from jaxortho._inference.diagnostics import convergence
+from jaxortho._inference.diagnostics import verdict_on_chains
 from jaxortho._inference.mode import find_mode
 from jaxortho._inference.newton import Optimum
 from jaxortho._inference.outcome import Outcome, anchor_at, without_fitting
 from jaxortho._inference.problem import Problem
-from jaxortho._inference.stand_ins import draw_with_stand_ins, whitened
+from jaxortho._inference.stand_ins import Effort, draw_with_stand_ins, whitened
 from jaxortho._inference.target import Draws, Target, unsampled_root, values_at
 from jaxortho._inference.verdicts import flag_failures
 from jaxortho._model.posterior import Posterior
@@ -18,16 +19,9 @@ from jaxortho._model.shortcuts import Shortcut
 from jaxortho._parameters.needs import Needs
 from jaxortho._rules.rule import CalibratedRule, Run
 from jaxortho._runtime.array_types import Array, Floats, Indices
-from jaxortho._runtime.arrays import namespace, put, take
+from jaxortho._runtime.arrays import put, take
 from jaxortho._runtime.engine import Engine
-from jaxortho._runtime.status import Code, Status
-from jaxortho._thresholds import (
-    LEAST_EFFECTIVE_DRAWS,
-    LEAST_EFFECTIVE_SHARE,
-    MODE_FOR_SAMPLING,
-    RHAT_EXCESS,
-    RHAT_OF_SHORT_CHAINS,
-)
+from jaxortho._thresholds import MODE_FOR_SAMPLING
 
 
 @dataclass(frozen=True)
@@ -48,10 +42,13 @@ class Sampler(CalibratedRule):
     @property
     def needs(self) -> Needs:
         # A mixture that follows is an approximation, and calibrate=False promises the posterior itself.
-        return Needs(self.name, priors=True, unbounded=True, every_parameter=not self.calibrate)
+        return Needs(
+            self.name, priors=True, unbounded=True, every_parameter=not self.calibrate, exact_density=not self.passes
+        )
 
-    def expected_passes(self, problem: Problem) -> int:
-        return self.passes if Shortcut.STAND_INS in problem.posterior.likelihood.shortcuts else 0
+    def effort(self, problem: Problem) -> Effort:
+        allowed = Shortcut.STAND_INS in problem.posterior.likelihood.shortcuts
+        return Effort(self.passes * allowed, math.prod(self.draw_shape))
 
     def mode(self, problem: Problem, engine: Engine) -> Optimum:
         return find_mode(problem, MODE_FOR_SAMPLING)
@@ -66,27 +63,19 @@ class Sampler(CalibratedRule):
         def draw(target: Target, members: Indices) -> Draws:
             return self.draw(posterior, target, run.take(finite[members]))
 
-        drawn = draw_with_stand_ins(problem.take(finite), take(mode, finite), draw, self.expected_passes(problem))
+        drawn = draw_with_stand_ins(problem.take(finite), take(mode, finite), draw, self.effort(problem))
         drawn, status = put(None, finite, drawn, problem.member_count), problem.status.copy()
         status.adopt(failures, ~mode.local.finite | self.rests_on_the_mode)
         status.adopt(drawn.status)
         target, _ = whitened(problem, mode)
         anchor = anchor_at(problem, mode, target.root)
         outcome = Outcome(drawn.values, status, drawn.diagnostics, stats=drawn.stats, anchor=anchor)
-        unsampled = unsampled_root(posterior, mode.local.hessian, anchor.jacobian)
+        following = unsampled_root(posterior, mode.local.hessian, anchor.jacobian)
+        unsampled = problem.unsampled if following is None else following
         return outcome._replace(sampled=(target, drawn.z), unsampled=unsampled)
-
-
-ADVICE = "The data may say little about some parameter: give it a prior, fix it, or ask for more draws."
 
 
 def judged_chains(engine: Engine, posterior: Posterior, target: Target, z: Floats, stats: dict[str, Array]) -> Draws:
     """Markov chains z, (data sets, chains, draws, sampled), with their values, diagnostics and verdict."""
-    values, (count, chains, draws, _) = values_at(engine, posterior, target, z), z.shape
-    found = convergence(namespace(values).moveaxis(values, -1, 1)[:, posterior.estimated])
-    rhat, ess = found["rhat"].max(1), np.minimum(found["ess_bulk"], found["ess_tail"]).min(1)
-    disagree = ~(rhat < 1 + max(RHAT_EXCESS, RHAT_OF_SHORT_CHAINS / draws))
-    few, status = ~(ess > min(LEAST_EFFECTIVE_DRAWS, LEAST_EFFECTIVE_SHARE * chains * draws)), Status.all_ok(count)
-    status.flag(Code.POOR_DRAWS, disagree, lambda m: f"The chains disagree (R-hat {rhat[m]:.3f}). {ADVICE}")
-    status.flag(Code.POOR_DRAWS, few, lambda m: f"Only {ess[m]:.0f} draws are effective. {ADVICE}")
-    return Draws(z, values, stats, status, found)
+    values = values_at(engine, posterior, target, z)
+    return Draws(z, values, stats, *verdict_on_chains(posterior, values))

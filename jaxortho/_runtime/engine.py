@@ -18,7 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxortho._runtime.arrays import namespace, next_power_of_two, to_host
 from jaxortho._runtime.exceptions import DataError, require
 from jaxortho._runtime.progress import tick
-from jaxortho._runtime.xla import Kernel, as_one_loop, fusable
+from jaxortho._runtime.xla import Kernel, as_one_loop, fusable, jitted
 
 _WITH_FLOAT64 = ("cpu", "gpu", "cuda", "rocm")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -231,7 +231,7 @@ def compiled(kernel: Kernel, static: Any, devices: tuple[Any, ...], vectorise: b
 
         return jax.jit(sharded)
     fuse = not vectorise and fusable(kernel, static)
-    return as_one_loop(many) if fuse and jax.__version_info__ < (0, 12) else jax.jit(many)
+    return as_one_loop(many) if fuse and jax.__version_info__ < (0, 12) else jitted(many)
 
 
 @lru_cache(maxsize=256)

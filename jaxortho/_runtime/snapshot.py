@@ -12,6 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+_NANOSECONDS = {"exp": 1, "tanh": 1, "logistic": 2, "log": 3, "log1p": 3, "sin": 8, "cos": 8, "pow": 10, "lgamma": 30}
+_NANOSECONDS |= {"while": 1000, "scan": 1000, "pure_callback": 1000}
+
 
 class Snapshot:
     """It pickles as the function itself."""
@@ -27,6 +30,11 @@ class Snapshot:
             self.jaxpr = self.jaxpr.replace(consts=self.constants)
         self.primitives = {equation.primitive.name for jaxpr in _nested(traced) for equation in jaxpr.eqns}
         self.identity = _identity(traced)
+        equations = [equation for jaxpr in _nested(traced) for equation in jaxpr.eqns]
+        self.width = max((own.aval.size for equation in equations for own in equation.outvars), default=1)
+        self.cost = sum(map(_cost, equations))
+        numbers = [*self.constants, *(getattr(own, "val", 0) for equation in equations for own in equation.invars)]
+        self.has_nan = not all(np.isfinite(own).all() for own in numbers)  # or infinity, as in where(x > 0, y, nan)
         if "custom_jvp_call" in self.primitives:  # a rule for a derivative shows only in the derivative's trace
             self.identity += _identity(trace_of(lambda *inputs: jax.jvp(self, inputs, inputs)[1], blanks))
 
@@ -66,6 +74,15 @@ def _in_float64(function: Callable[..., Any], blanks: list[Any]) -> Any:
     traced = trace_of(function, blanks)
     _single_by_choice.add(str(traced.jaxpr))
     return traced
+
+
+def _cost(equation: Any) -> float:
+    """In nanoseconds, very roughly."""
+    each = _NANOSECONDS.get(equation.primitive.name, 0.1)
+    return sum(
+        each * own.aval.size * (10 if jnp.issubdtype(own.aval.dtype, np.complexfloating) else 1)
+        for own in equation.outvars
+    )
 
 
 def _nested(traced: Any) -> Iterator[Any]:

@@ -13,6 +13,9 @@ from jax.flatten_util import ravel_pytree
 # kernel(static, *shared, *arguments of one data set)
 Kernel = Callable[..., Any]
 
+# Where the CPU has them, they make a pass over rows half as quick again.
+_WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+
 
 def enable_cache(directory: str | os.PathLike[str]) -> None:
     """Keep compiled code in `directory`, so that later processes start sooner.
@@ -34,6 +37,10 @@ def fusable(kernel: Kernel, static: Any) -> bool:
     return hasattr(kernel, "loops_where") and kernel.loops_where(static)
 
 
+def jitted(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(function, compiler_options=_WIDE_VECTORS)
+
+
 def as_one_loop(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile to one native function. Before JAX 0.12, the CPU runtime schedules every tiny step apart."""
 
@@ -45,4 +52,4 @@ def as_one_loop(function: Callable[..., Any]) -> Callable[..., Any]:
 
     fused.__name__ = function.__name__
     # Nor can it hold calls into the YNNPACK library.
-    return jax.jit(fused, compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""})
+    return jax.jit(fused, compiler_options=_WIDE_VECTORS | {"xla_cpu_experimental_ynn_fusion_type": ""})
