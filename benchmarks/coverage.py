@@ -1,6 +1,6 @@
 """How often 95% intervals hold the truth, with default settings.
 
-python -m benchmarks.coverage [plain errors large curves random predictions few] [--rule Laplace] [--share 0.2]
+python -m benchmarks.coverage [plain errors large curves planes random predictions few] [--rule Laplace] [--share 0.2]
 """
 
 import argparse
@@ -50,6 +50,16 @@ STUDIES = {
         for population in ("normal", "uniform", "skewed")
     ],
 }
+# noisy predictors, exact ones, their correlation, rows, samples
+PLANES = [
+    (3, 0, 0.0, 200, 400),
+    (3, 0, 0.0, 5000, 200),
+    (7, 0, 0.5, 200, 300),
+    (12, 0, 0.0, 40, 200),
+    (16, 0, 0.8, 200, 200),
+    (32, 0, 0.0, 200, 100),
+    (1, 50, 0.0, 200, 200),
+]
 PREDICTIONS = [
     ("no errors given, p = 3", partial(d.isotropic, beta=(2, -5, 1), noise=1), 1000, 40),
     ("no errors given, p = 1", partial(d.isotropic, beta=2), 30, 150),
@@ -184,6 +194,21 @@ def few_rows(options):
         print(f"| {rows} | {len(fits):,} | {' | '.join(cells)} |", flush=True)
 
 
+def planes(options):
+    print("\n| noisy, exact predictors | correlation | N | samples | slopes, intercept, sigma covered, % | ok, % | s |")
+    for index, (noisy, exact, correlation, rows, sets) in enumerate(PLANES):
+        if not re.search(options.only, f"{noisy} {exact} {rows}"):
+            continue
+        rng, sets, began = np.random.default_rng([options.seed, index]), int(sets * options.share), time.perf_counter()
+        data, truth = d.plane(rng, (sets, rows), noisy + exact, exact, correlation)
+        fits = d.fit_many(data, rule=RULES[options.rule])
+        covered = [
+            ((low <= truth[name]) & (truth[name] <= high)).mean() for name, (low, high) in fits.interval().items()
+        ]
+        cells = f"{noisy}, {exact}", correlation, f"{rows:,}", sets, percent(covered), percent(fits.ok.mean())
+        print("", *cells, f"{time.perf_counter() - began:.0f} |", sep=" | ", flush=True)
+
+
 def parser_of_studies(description, studies):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("studies", nargs="*", default=studies)
@@ -194,7 +219,7 @@ def parser_of_studies(description, studies):
 
 
 def main():
-    others = {"random": random_study, "predictions": prediction_study, "few": few_rows}
+    others = {"planes": planes, "random": random_study, "predictions": prediction_study, "few": few_rows}
     parser = parser_of_studies(__doc__, [*STUDIES, *others])
     parser.add_argument("--rule", default="NUTS", choices=RULES)
     options = parser.parse_args()

@@ -78,12 +78,17 @@ def with_outliers(rng, shape, design=uneven):
     return Simulated(data | {"y": y, "model": jo.Linear(outliers=True)}, truth)
 
 
-def plane(rng, shape, p, exact=0):
+def plane(rng, shape, p, exact=0, correlation=0.0):
     true = rng.normal(size=(*shape, p))
+    if correlation:
+        true = np.sqrt(1 - correlation) * true + np.sqrt(correlation) * rng.normal(size=(*shape, 1))
     sx, sy, beta = rng.uniform(0.1, 0.6, true.shape), rng.uniform(0.1, 0.6, shape), np.linspace(2, -1, p)
     sx[..., p - exact :] = 0
     y = true @ beta + 1 + np.hypot(0.5, sy) * rng.normal(size=shape)
-    return Simulated({"x": true + sx * rng.normal(size=true.shape), "y": y, "x_err": sx, "y_err": sy}, {"beta": beta})
+    return Simulated(
+        {"x": true + sx * rng.normal(size=true.shape), "y": y, "x_err": sx, "y_err": sy},
+        {"beta": beta, "intercept": 1.0, "sigma": 0.5},
+    )
 
 
 # Each curve: its function, its true parameters, and the centre, spread and error of x, then the error of y.

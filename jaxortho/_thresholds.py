@@ -62,8 +62,10 @@ EDGED_KURTOSIS, EDGED_SKEW = -0.6, 1.5
 # A population is not sampled beyond so many noisy predictors, where that takes minutes.
 MOST_SAMPLED_PREDICTORS = 8
 # Nor from this many parameters on, if its least variance is so many of its standard errors above 0, and if the noise's
-# variance over that one, times the predictors for each row, is below the last. Posteriors then agree to 0.15 errors.
+# variance over that one, times the predictors for each row, is below the last.
 WIDE_POPULATION, CLEAR_OF_THE_NOISE, POPULATION_IN_DOUBT = 9, 6, 0.02
+# Up to this share of x's variance in noise, the two posteriors then agree to a fifth of a standard error.
+MOST_NOISE_SHARE = 1 / 3
 # One that is integrated out has a prior worth so many rows, which keeps its variances a standard error from 0.
 POPULATION_PRIOR_ROWS = 1.0
 # It is found to this share of its standard errors.
@@ -137,7 +139,9 @@ BARS_REJECTED_P, BARS_REJECTED_MISFIT = 0.001, 1.1
 
 # How far a quadrature may move the log posterior between its draws. That shifts them by about a twentieth of an error.
 QUADRATURE_TOLERANCE = 0.05
-# The same for a stand-in for all rows. It is near the Monte Carlo error.
+# Beyond this, not even the finest rule gives numbers that are worth its time.
+NEARLY_INTEGRATED = 0.5
+# How far a stand-in for all rows may move it. That is near the Monte Carlo error.
 STAND_IN_TOLERANCE = 0.02
 # Up to this error a stand-in is still worth sampling, if each draw is then weighed by the exact density.
 ROUGH_STAND_IN = 0.5

@@ -8,12 +8,13 @@ import pytest
 
 import jaxortho as jo
 from jaxortho._inference import stand_ins
+from jaxortho._inference.polynomial import Form
 from tests.support import LIMIT, errors_between, flat_draws, simulate
 
 ROWS, MODEL = 4096, jo.Linear(population="gaussian")
 ROUNDS = {
     "default": stand_ins._rounds,
-    "cubic": lambda *_: [stand_ins._Round([64, 256, 1024], 3, 384)],
+    "cubic": lambda *_: [stand_ins._Round([64, 256, 1024], Form.CUBIC, 384)],
     "quadratic": lambda *_: [stand_ins._Round([256, 1024])],
 }
 
@@ -76,7 +77,7 @@ def test_a_wrong_patch_is_caught(monkeypatch):
 
     def wrong(*arguments):
         patch, expected = fitted_polynomial(*arguments)
-        return patch._replace(coefficients=0.9 * patch.coefficients), expected
+        return patch._replace(quadratic=0.9 * patch.quadratic), expected
 
     monkeypatch.setattr(stand_ins, "fitted_polynomial", wrong)
     assert jo.fit(stressed("sorted"), model=MODEL).diagnostics["subsample_error"] == 0

@@ -147,16 +147,21 @@ class _Tiled(NamedTuple):
 
 @partial(loops, where=lambda tiled: fusable(tiled.kernel, tiled.static))
 def _in_tiles(static: _Tiled, *arguments: Any) -> tuple[Any, Any]:
-    """Run a kernel on a few rows at a time, which bounds its memory and keeps it in cache."""
+    """Run a kernel on a few rows at a time, which bounds its memory and keeps it in cache.
+
+    Tiles without weight, such as padding, are passed over, and give zeros.
+    """
     (kernel, inner, tile), (*others, rows) = static, arguments
     if rows.size <= tile or rows.size % tile:
         return kernel(inner, *arguments)
 
-    def one(start: Array) -> tuple[Any, Any]:
-        def cut(array: OverRows) -> Floats:
-            return array if array.shape[-1] == 1 else jax.lax.dynamic_slice_in_dim(array, start, tile, -1)
+    def cut(start: Array, array: OverRows) -> Floats:
+        return array if array.shape[-1] == 1 else jax.lax.dynamic_slice_in_dim(array, start, tile, -1)
 
-        return kernel(inner, *others, jax.tree.map(cut, rows))
+    def one(start: Array) -> tuple[Any, Any]:
+        own, run = jax.tree.map(partial(cut, start), rows), jax.jit(partial(kernel, inner, *others))
+        blank = jax.tree.map(jax.numpy.zeros_like, run.eval_shape(own))
+        return jax.lax.cond(own.weight.any(), run, lambda _: blank, own)
 
     totals, each = jax.lax.map(one, np.arange(0, rows.size, tile))
     return jax.tree.map(lambda total: total.sum(0), totals), jax.tree.map(lambda a: _rejoin(a)[0], each)

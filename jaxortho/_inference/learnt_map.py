@@ -19,8 +19,10 @@ def identity(members: int, size: int, quadratic: bool) -> Floats:
     return np.broadcast_to(learnt_map, (members, *learnt_map.shape))
 
 
-def mapped(learnt_map: Floats, z: Floats) -> Floats:
+def mapped(learnt_map: Floats | None, z: Floats) -> Floats:
     """For one data set, at one point or at each of many."""
+    if learnt_map is None:
+        return z
     xp = namespace(learnt_map, z)
     inputs = xp.concatenate([z, xp.ones_like(z[..., :1])], -1)
     if learnt_map.ndim == 3:

@@ -87,4 +87,5 @@ def at_optimum(problem: Problem, optimum: Optimum, root: SetMatrices) -> Outcome
     status, anchor = problem.status.copy(), anchor_at(problem, optimum, root)
     flag_failures(status, problem.posterior, optimum)
     spread = anchor.jacobian @ root
-    return Outcome(anchor.values, status, {}, spread @ spread.mT, np.full(problem.member_count, np.inf), anchor=anchor)
+    cov, freedom = spread @ spread.mT, np.full(problem.member_count, np.inf)
+    return Outcome(anchor.values, status, {}, cov, freedom, anchor=anchor, unsampled=problem.unsampled)

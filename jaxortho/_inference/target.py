@@ -12,7 +12,7 @@ from jaxortho._inference.polynomial import Polynomial, polynomial_value
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
 from jaxortho._runtime.array_types import Array, Floats, PerSet, SetMatrices, SetVectors
-from jaxortho._runtime.arrays import inverse_root, lower_root, namespace
+from jaxortho._runtime.arrays import diagonal, inverse_root, lower_root, namespace
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.status import Status
 from jaxortho._thresholds import FOLLOWING_DAMPING
@@ -38,7 +38,8 @@ class Target(NamedTuple):
     def seconds(self, posterior: Posterior) -> float:
         """About how long a sampler's step takes. It is not measured, so that the draws depend on the seed alone."""
         of_rows = self.size and self.size * posterior.likelihood.cost * (1 if self.rows.limit is None else 3)
-        return 1e-9 * (1500 + 0.4 * self.root[0].size + of_rows)
+        of_position = 10 * self.root.shape[2] + 0.4 * self.root[0].size * (not posterior.likelihood.uncorrelated)
+        return 1e-9 * (1500 + of_position + of_rows)
 
     def away(self, z: Floats) -> Floats:
         """From the centre, for one data set's point or for (data sets, points, sampled)."""
@@ -66,6 +67,8 @@ def whitening(posterior: Posterior, hessian: SetMatrices, count: PerSet) -> SetM
     keeps their uncertainty in the intervals, and their labels out of the chains. Where they are hardly
     determined their valley bends, and a straight step would leave it, so such steps are damped.
     """
+    if posterior.likelihood.uncorrelated:
+        return np.eye(hessian.shape[-1]) / np.sqrt(abs(diagonal(hessian)) + 1e-15)[:, None]
     follows = ~posterior.parameter_map.sampled_entries
     hessian = hessian + FOLLOWING_DAMPING * count[:, None, None] ** 0.75 * np.diag(follows)
     order = np.argsort(follows, kind="stable")
@@ -79,7 +82,7 @@ def unsampled_root(posterior: Posterior, hessian: SetMatrices, jacobian: SetMatr
 
 
 def whitened_log_density(posterior: Posterior, target: Target, z: Floats) -> Floats:
-    away = target.away(z)
+    away = z * diagonal(target.root) if posterior.likelihood.uncorrelated else target.away(z)
     total = posterior.log_density(target.centre + away, target.constants, target.rows) - target.peak
     return total if target.polynomial is None else total + polynomial_value(posterior, target.polynomial, away)
 

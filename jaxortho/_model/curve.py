@@ -30,6 +30,7 @@ _NEARLY_EXACT = 1e-20
 @dataclass(frozen=True, kw_only=True)
 class CurveSurface(FunctionSurface):
     quadrature: Quadrature = Quadrature(1, 1)
+    moving_nodes: bool = False  # the gradient follows them where it can, which costs more to compile
 
     @property
     def width(self) -> int:
@@ -69,17 +70,19 @@ class CurveSurface(FunctionSurface):
         if not self.noisy:
             return _Joint(self, values, rows, frame).term(share, [], 1.0, 0.0), []
         rows = rows._replace(var=rows.var + _NEARLY_EXACT)
-        # The nodes only locate the mass; an integral does not depend on them, so neither does its gradient.
-        still = _Joint(self, *jax.lax.stop_gradient((values, rows)), frame)
         zero, has_edge = [jnp.zeros(rows.size)] * len(self.noisy), self.function.may_have_edge
-        from_x = still.from_x
+        # The nodes only locate the mass, so the gradient may hold them still. With very few, it is then a little off.
+        moving = self.moving_nodes and not has_edge and self.quadrature.steps <= 1
+        at, seen, measured = (values, rows, measured) if moving else jax.lax.stop_gradient((values, rows, measured))
+        placing = _Joint(self, at, seen, frame)
+        from_x = placing.from_x
         if self.quadrature.stays_put(len(self.noisy)):
-            own = measured if self.noise.scatter in ("vertical", None) else rows
+            own = measured if self.noise.scatter in ("vertical", None) else seen
             from_x = Factor([[own.var[self.noisy[0]] + _NEARLY_EXACT]]).whiten
-        shifts, determinant, log_weight = nodes(self.quadrature, from_x, still.from_y, zero, has_edge)
+        shifts, determinant, log_weight = nodes(self.quadrature, from_x, placing.from_y, zero, has_edge)
         if has_edge:
             # Nodes outside the model's domain carry no weight. They move inside it, to keep gradients finite.
-            valid = jnp.isfinite(sum(still.noise(shifts)[len(shifts) :]))
+            valid = jnp.isfinite(sum(placing.noise(shifts)[len(shifts) :]))
             shifts = [jnp.where(valid, shift, -rows.z[column]) for shift, column in zip(shifts, self.noisy)]
             log_weight = jnp.where(valid, log_weight, -jnp.inf)
         joint = _Joint(self, values, rows, frame)

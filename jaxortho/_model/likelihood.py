@@ -25,6 +25,7 @@ class Likelihood:
     has_surface: ClassVar[bool] = False
     allows: ClassVar[Shortcut] = Shortcut.NONE
     defined_everywhere: ClassVar[bool] = False
+    uncorrelated: ClassVar[bool] = False  # the position's entries are, at the mode
     in_numpy: ClassVar[bool] = False  # `scattered`, `foot`, `equation` and `design` also run without JAX
 
     p: int  # predictors

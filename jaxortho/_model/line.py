@@ -32,6 +32,12 @@ from jaxortho._runtime.arrays import namespace
 CHART = ("direction", "tilt", "offset")
 
 
+def unit_normal(direction: Floats) -> Floats:
+    """By stereographic projection about the last axis, which is the start's normal."""
+    square = jnp.sum(jnp.square(direction))
+    return jnp.append(2 * direction, 1 - square) / (1 + square)
+
+
 class LineFoot(NamedTuple):
     shift: OverRows
 
@@ -73,9 +79,7 @@ class LineSurface(Surface):
     def resolve(self, values: Values, constants: Constants) -> Values:
         centre, spread, metric = constants.frame
         if "direction" in values:
-            # A unit normal in the units of `scale`, by stereographic projection about the start.
-            along, square = values["direction"], jnp.sum(jnp.square(values["direction"]))
-            normal = constants.extra["basis"] @ jnp.append(2 * along, 1 - square) / (1 + square)
+            normal = constants.extra["basis"] @ unit_normal(values["direction"])  # in the units of `scale`
             if self.noiseless:
                 entries = dict(zip((*self.noisy, self.p), normal)) | dict(zip(self.noiseless, values["tilt"]))
                 normal = jnp.stack([entries[column] for column in range(self.p + 1)])
@@ -149,8 +153,13 @@ class LineSurface(Surface):
     def shared_term(self, values: Values, constants: Constants) -> Numbers:
         if not self.population.integrated:
             return 0.0
-        normal = self.normal(values, constants.frame) * constants.frame.metric
-        return self.population.log_integral(normal, self.noise.sigma(values), constants, len(self.noiseless))
+        along, sigma = self.along_axes(values, constants), self.noise.sigma(values)
+        return self.population.log_integral(along, sigma, constants, len(self.noiseless))
+
+    def along_axes(self, values: Values, constants: Constants) -> Floats:
+        """The unit normal's squared entries along the cloud's axes, from the thinnest to the widest."""
+        along = jnp.square(constants.extra["axes"] @ (self.normal(values, constants.frame) * constants.frame.metric))
+        return along / along.sum()
 
     def locate(self, values: Values, rows: Rows, frame: Frame) -> tuple[OverRows, PerRow]:
         parts = self.scattered(values, rows, frame)
@@ -178,6 +187,15 @@ class LineSurface(Surface):
     def residuals(self, values: Values, rows: Rows, frame: Frame, foot: LineFoot) -> tuple[OverRows, PerRow]:
         distance, variance = self.vertical(values, rows, frame)
         return (distance * jax.lax.rsqrt(variance))[None], distance * distance / variance
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedLine(LineSurface):
+    """A quicker form of the same likelihood, which holds only for the rows and constants that its planner made."""
+
+    @property
+    def on_plain_rows(self) -> LineSurface:
+        return LineSurface(**vars(self))
 
 
 def _unrolled(

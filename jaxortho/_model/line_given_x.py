@@ -13,7 +13,7 @@ for the normal n. With g that of a typical row, only dP g and g' dB matter, whic
 predictors. They are sampled, as the standard normals `x_doubt`, in place of all of P and B.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +22,7 @@ from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
 from jaxortho._model.constants import Constants
 from jaxortho._model.gaussian_sums import log_sum
-from jaxortho._model.line import LineSurface
+from jaxortho._model.line import PreparedLine
 from jaxortho._model.noise import response_term
 from jaxortho._model.population import POPULATION_NAMES, entries
 from jaxortho._parameters.parameter_map import ParameterMap
@@ -33,7 +33,7 @@ DOUBT = "x_doubt"
 
 
 @dataclass(frozen=True, kw_only=True)
-class LineGivenX(LineSurface):
+class LineGivenX(PreparedLine):
     """In its rows, `z` holds the means of the true noisy x and y, the exact x and the pulls. `var` holds the upper
     triangle of those means' errors.
 
@@ -52,10 +52,6 @@ class LineGivenX(LineSurface):
     @property
     def cost(self) -> float:
         return 5 * self.noise.component_count + 0.25 * len(self.noisy) ** 2 + 0.4 * self.p
-
-    @property
-    def on_plain_rows(self) -> LineSurface:
-        return LineSurface(**{own.name: getattr(self, own.name) for own in fields(self)})
 
     @property
     def doubts(self) -> int:

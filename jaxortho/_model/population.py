@@ -56,7 +56,7 @@ class Population:
     ) -> Gaussians:
         raise NotImplementedError
 
-    def log_integral(self, normal: Array, sigma: Array, constants: Constants, exact_count: int) -> Array:
+    def log_integral(self, along: Array, sigma: Array, constants: Constants, exact_count: int) -> Array:
         raise NotImplementedError
 
     def in_words(self, along_surface: bool) -> str:
@@ -124,11 +124,9 @@ class IntegratedPopulation(Population):
     def shortcuts(self) -> Shortcut:
         return Shortcut.ALL
 
-    def log_integral(self, normal: Floats, sigma: Floats, constants: Constants, exact_count: int) -> Floats:
-        """S has the rising `variances` along the `axes`."""
+    def log_integral(self, along: Floats, sigma: Floats, constants: Constants, exact_count: int) -> Floats:
+        """S has the rising `variances` along its axes, and n the squared entries `along` them."""
         variances = constants.extra["variances"]
-        along = jnp.square(constants.extra["axes"] @ normal)
-        along /= along.sum()
         log_volume = jnp.log(jnp.sum(along * (variances[0] / variances)))
         if self.maximised:
             return -0.5 * constants.count * log_volume

@@ -19,7 +19,7 @@ import numpy as np
 import scipy.special
 
 from jaxortho._model.projection import partials
-from jaxortho._model.row_matrices import Matrix, Vector, dot, factorised, inner_products
+from jaxortho._model.row_matrices import FEW_VARIABLES, Matrix, Vector, dot, factorised
 from jaxortho._model.user_function import UserFunction
 from jaxortho._runtime.array_types import Array, Floats, OverRows
 
@@ -38,6 +38,7 @@ class Quadrature(NamedTuple):
 
     searches: int
     points: int
+    straight: bool = False  # the search is one step, along the tangent. With few nodes, more would be most of the cost
 
     def size(self, noisy: int) -> int:
         return max(self.searches, 1) * (self.points * 2 * noisy if self.on_axes(noisy) else self.points**noisy)
@@ -56,20 +57,16 @@ class Quadrature(NamedTuple):
 
     def cost(self, noisy: int, function: UserFunction, components: int = 1) -> float:
         """Of one row's gradient, in nanoseconds."""
-        nodes, searching = self.size(noisy), 2 * noisy * self.searches * self.steps(noisy)
+        nodes, searching = self.size(noisy), 2 * noisy * self.searches * self.steps
         # A wide function is mostly a basis in x, with coefficients.
         own = function.cost / (4 if self.stays_put(noisy) and function.width > 4 else 1)
         return nodes * (3 * noisy * (components + 1) + (2 + function.may_have_edge) * own) + searching * (
             2 * noisy + own
         )
 
-    def steps(self, noisy: int) -> int:
-        """Of the search. With few nodes it would be most of the cost, so the curve is taken as straight."""
-        return (
-            1
-            if self.points <= (5 if noisy == 1 else 3) or self.on_axes(noisy) and self.points <= 4
-            else SEARCH_STEPS * self.searches**2
-        )
+    @property
+    def steps(self) -> int:
+        return 1 if self.straight else SEARCH_STEPS * self.searches**2
 
 
 def ladder(noisy: int, many_rows: bool, function: UserFunction) -> list[tuple[Quadrature, Quadrature]]:
@@ -83,12 +80,15 @@ def ladder(noisy: int, many_rows: bool, function: UserFunction) -> list[tuple[Qu
         2: ([(1, 1), (1, 3), (1, 6), (1, 12), (0, 32)], [(1, 20), (0, 48)]),
         3: ([(1, 1), (1, 3), (1, 5), (1, 8)], [(1, 11)]),
     }
-    rules, *checks = options.get(noisy, ([(1, 1), (1, 4), (1, 16)], [(1, 32)]))
-    if many_rows and noisy <= 2:
-        # A search's gradient is less exact than its value. With many rows, a rough one's error shows.
-        rules = [rule for rule in rules if not rule[0] or rule[1] > (5 if noisy == 1 else 3)]
-    ordered = sorted((Quadrature(*rule) for rule in rules), key=lambda rule: rule.cost(noisy, function))
-    return [(rule, Quadrature(*check)) for tier in checks for rule in ordered for check in tier]
+    pairs, *checks = options.get(noisy, ([(1, 1), (1, 4), (1, 16)], [(1, 32)]))
+    rules = []
+    for rule in itertools.starmap(Quadrature, pairs):
+        rough = rule.searches == 1 and rule.points <= (5 if noisy == 1 else 4)
+        # A tangent may lead outside the domain. But a search holds its nodes still, which a rough rule's gradient shows.
+        if not (rough and function.may_have_edge and many_rows and noisy <= 2):
+            rules.append(rule._replace(straight=rough and not function.may_have_edge))
+    rules.sort(key=lambda rule: rule.cost(noisy, function))
+    return [(rule, Quadrature(*check)) for tier in checks for rule in rules for check in tier]
 
 
 def _reach(rule: Quadrature) -> float:
@@ -123,10 +123,20 @@ class _Quadratic(NamedTuple):
 
 
 def _gauss_newton(residuals: Residuals, shift: Vector) -> _Quadratic:
+    if len(shift) > FEW_VARIABLES:
+        return _stacked_gauss_newton(residuals, jnp.stack(shift))
     value, slopes = partials(residuals, shift)
-    precision = inner_products(slopes, shift[0])
+    precision = [[dot(a, b) + 0 * shift[0] for b in slopes] for a in slopes]
     step = factorised(precision).solve([-dot(slope, value) for slope in slopes])
     return _Quadratic(dot(value, value), step, precision)
+
+
+def _stacked_gauss_newton(residuals: Residuals, shift: OverRows) -> _Quadratic:
+    value, along = jax.linearize(lambda at: jnp.stack(jnp.broadcast_arrays(*residuals(list(at)))), shift)
+    axes = jnp.eye(len(shift)).reshape(len(shift), len(shift), *[1] * (shift.ndim - 1)) * jnp.ones_like(shift)
+    slopes = jax.vmap(along)(axes)
+    precision = jnp.einsum("ir...,jr...->ij...", slopes, slopes)
+    return _Quadratic((value * value).sum(0), factorised(precision).solve(-(slopes * value).sum(1)), precision)
 
 
 def nodes(
@@ -141,9 +151,7 @@ def nodes(
     if rule.searches:
         sides = np.array([0.0] if rule.searches == 1 else [-2.0, 2.0]).reshape(-1, *[1] * zero[0].ndim)
         start = [own + side for own, side in zip(centre, factorised(precision).unwhiten([sides] * len(zero)))]
-        centre, precision = _search(
-            lambda shift: from_x(shift) + from_y(shift), start, precision, rule.steps(len(zero))
-        )
+        centre, precision = _search(lambda shift: from_x(shift) + from_y(shift), start, precision, rule.steps)
     points, log_weight = (a.reshape(*a.shape, *[1] * centre[0].ndim) for a in _standard_nodes(rule, len(zero)))
     factor = factorised(precision)
     if has_edge and rule.even and len(zero) == 1:
@@ -190,7 +198,11 @@ def _within_domain(
 def _search(residuals: Residuals, start: Vector, widest: Any, steps: int) -> tuple[Any, Any]:
     """Gauss-Newton steps that halve when they fail to improve. Returns the peak and its precision."""
 
-    def step(_: Any, carry: Any) -> Any:
+    if steps == 1:
+        found = _gauss_newton(residuals, start)
+        return [own + move for own, move in zip(start, found.step)], found.precision
+
+    def step(_: Array, carry: Any) -> Any:
         shift, best = carry
         trial = [own + move for own, move in zip(shift, best.step)]
         found = _gauss_newton(residuals, trial)
@@ -200,8 +212,5 @@ def _search(residuals: Residuals, start: Vector, widest: Any, steps: int) -> tup
 
     zero = jnp.zeros_like(start[0])
     unknown = _Quadratic(zero + jnp.inf, [zero] * len(start), jax.tree.map(lambda entry: entry + zero, widest))
-    if steps == 1:
-        shift, best = step(0, (list(start), unknown))
-        return [own + move for own, move in zip(shift, best.step)], best.precision
     shift, best = jax.lax.fori_loop(0, steps, step, (list(start), unknown))
     return shift, best.precision

@@ -108,18 +108,9 @@ class StackedFactor:
 
 
 def _product(matrix: Array, vector: Vector) -> list[Array]:
-    extra = max(map(jnp.ndim, vector)) - (matrix.ndim - 2)
-    columns = jnp.expand_dims(matrix.swapaxes(0, 1), range(2, 2 + extra))
-    return list(dot(list(columns), vector))
+    """XLA does not copy a matrix product into each of its uses, as it does sums written out."""
+    return list(jnp.einsum("ij...,j...->i...", matrix, jnp.stack(jnp.broadcast_arrays(*vector))))
 
 
 def factorised(matrix: Matrix) -> Factor | StackedFactor:
     return Factor(matrix) if len(matrix) <= FEW_VARIABLES else StackedFactor(matrix)
-
-
-def inner_products(vectors: Sequence[Vector], like: Array) -> Matrix:
-    """Each entry has the shape of `like`."""
-    if len(vectors) <= FEW_VARIABLES:
-        return [[dot(a, b) + 0 * like for b in vectors] for a in vectors]
-    by_entry = [jnp.stack([own + 0 * like for own in entries]) for entries in zip(*vectors)]
-    return dot([own[:, None] for own in by_entry], by_entry)

@@ -40,7 +40,8 @@ def _kernel(static: Locating, draws: Floats, frame: Frame, rows: Rows) -> tuple[
 
 def locate(structure: Locating, draws: Floats, frame: Frame, rows: Rows, engine: Engine) -> tuple[Floats, Floats]:
     """True points in the user's units and outlier probabilities, averaged over (data sets, draws, parameters)."""
-    source = RowSource.of(padded(frame.standardise(rows)), engine)
+    counted = rows._replace(weight=np.ones((len(rows.z), 1)))  # a row that does not count has a true point too
+    source = RowSource.of(padded(frame.standardise(counted)), engine)
     ((_, _, found),) = source.scan(_kernel, structure, draws, frame, width=4 * structure.surface.width)
     found = np.asarray(found)[..., : rows.size]
     return frame.restore(found[:, :-1]), found[:, -1]

@@ -38,7 +38,12 @@ class FirstFit(NamedTuple):
 def first_fit(problem: Problem, surface: FunctionSurface, telling: SetRows) -> FirstFit:
     """`problem` is one of least squares, `surface` the whole model's, and `telling` the rows' weights for planning."""
     found = _in_rounds(problem, surface, telling, np.zeros(problem.member_count, bool))
-    if not (surface.noise.scatter == "vertical" and surface.noisy and (found.from_x > MAY_WIGGLE).any()):
+    if not (
+        surface.noise.scatter in ("vertical", "orthogonal")
+        and surface.q
+        and surface.noisy
+        and (found.from_x > MAY_WIGGLE).any()
+    ):
         return found
     # Distances reward a flexible curve for steep wiggles, which pass near every point. A likelihood does not.
     calm = _in_rounds(problem, surface, telling, np.ones(problem.member_count, bool))
@@ -96,23 +101,22 @@ def _in_rounds(problem: Problem, surface: FunctionSurface, telling: SetRows, x_s
         sigma = scatter[0].start.reshape(len(weight), -1)
         of_columns = np.concatenate([np.zeros((len(sigma), surface.p)), sigma], 1) if several else sigma
         added = np.square(of_columns * frame.metric)[..., None] * (surface.noise.scatter != "errors")
-        from_x = np.maximum(known - rows.var[:, -known.shape[1] :], 0.0)
         var = rows.var + added + 1e-30 * (frame.metric > 0)[..., None]
+        variance, in_y = known + gain * np.square(sigma)[..., None], var[:, -known.shape[1] :]
+        from_x = np.maximum(variance - in_y, 0.0)
         weighed = _held_still(rows._replace(var=var, weight=rows.weight * (weight > 0)), surface.p, x_still, from_x)
 
     typical = 2 * optimum.local.value / count / squares.shape[1]
     root = inverse_root(optimum.local.guide) * (
         np.sqrt(typical)[:, None, None] if surface.noise.scatter == "errors" else 1.0
     )
-    variance = known + gain * np.square(sigma)[..., None]
     deviance = np.vecdot((squares / variance + np.log(variance)).sum(1), telling * (weight > 0))
     rounding = 1e-14 * (1 + np.abs(frame.centre / frame.spread).max(1))
     if not surface.q:  # g has any unit, so its values become distances
         squares = squares / known if known.all() else squares / gain * np.square(frame.metric.max(1))[:, None, None]
     perfect = (squares.max((1, 2)) < rounding**2) & (surface.noise.scatter == "errors" or not known.any())
     optimum = optimum._replace(converged=optimum.converged | perfect)  # rounding leaves nothing to converge on
-    in_y = rows.var[:, -known.shape[1] :] + added[:, -known.shape[1] :]
-    averages = (np.vecdot(own, telling) / count for own in (from_x.max(1), ((variance - in_y) / in_y).sum(1)))
+    averages = (np.vecdot(own, telling) / count for own in (from_x.max(1), (from_x / in_y).sum(1)))
     return FirstFit(problem, optimum, root, scatter, added, perfect, deviance, *averages)
 
 

@@ -14,6 +14,7 @@ from jaxortho._inference.problem import Problem
 from jaxortho._model.constants import Constants
 from jaxortho._model.line import LineSurface
 from jaxortho._model.line_given_x import DOUBT, LineGivenX
+from jaxortho._model.line_in_own_axes import LineInOwnAxes
 from jaxortho._model.population import POPULATION_NAMES, IntegratedPopulation, population_with
 from jaxortho._model.posterior import Posterior
 from jaxortho._model.shortcuts import Shortcut
@@ -69,6 +70,8 @@ from jaxortho._thresholds import (
     PRIOR_SLOPE,
     PRIOR_SLOPE_FREEDOM,
 )
+
+_NARROW = 8  # predictors, up to which products with a matrix cost little
 
 
 def line_moments_may_suffice(request: Request) -> bool:
@@ -187,6 +190,9 @@ class _Planner:
         perfect_fit = perfect & (unscaled and not (needs.distances or needs.own_values))
         constants = Constants(numbers, frame, self.count, self.extra)
         rows = np.full(len(plane), self.sample.size) if reduced else self.overview.rows
+        if surface.population.integrated and "basis" in self.extra and len(surface.noisy) == surface.p > _NARROW:
+            surface = LineInOwnAxes(**vars(surface))
+            del self.extra["axes"]
         posterior = Posterior(surface, parameter_map)
         problem = Problem(posterior, constants, source, self.sample, status, no_answer, perfect_fit, rows)
         if not isinstance(surface, LineGivenX):

@@ -6,6 +6,7 @@ from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
 from jaxortho._model.likelihood import Surface
 from jaxortho._model.population import detrended, without_noise
+from jaxortho._model.row_matrices import UNROLLED
 from jaxortho._parameters.building import Parameter
 from jaxortho._parameters.needs import Needs
 from jaxortho._parameters.parameter_map import Role
@@ -20,6 +21,7 @@ from jaxortho._thresholds import (
     EDGED_KURTOSIS,
     EDGED_SKEW,
     LEAST_ROWS_FOR_A_MIXTURE,
+    MOST_NOISE_SHARE,
     MOST_SAMPLED_PREDICTORS,
     POPULATION_IN_DOUBT,
     PRIOR_LOG_SPREAD,
@@ -44,7 +46,9 @@ def too_wide_to_sample(surface: Surface, needs: Needs, telling: Rows, count: Per
     noise_share, spare = np.linalg.eigvalsh(inverse @ noise @ inverse.mT)[:, -1], np.maximum(count - exact, 1.0)
     # What the population leaves in doubt goes with the noise's share of x, and with the predictors for each row.
     few_rows = noise_share / (1 - noise_share) * noisy / spare > POPULATION_IN_DOUBT
-    return ~few_rows & (1 - noise_share > CLEAR_OF_THE_NOISE * noise_share * np.sqrt(2 / spare))
+    # With much noise y tells of the population too. To pass that over costs a little precision, and pays only if wide.
+    y_tells = (noise_share > MOST_NOISE_SHARE) & (noisy <= UNROLLED)
+    return ~few_rows & ~y_tells & (1 - noise_share > CLEAR_OF_THE_NOISE * noise_share * np.sqrt(2 / spare))
 
 
 def as_parameters(surface: Surface, frame: Frame, mean: Floats, trend: Floats, cov: Floats) -> dict[str, Floats]:

@@ -13,7 +13,7 @@ from jaxortho._model.curve import CurveSurface
 from jaxortho._model.quadrature import Quadrature, ladder
 from jaxortho._runtime.array_types import Array, PerSet, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.status import Code
-from jaxortho._thresholds import QUADRATURE_TOLERANCE, SAMPLE_ROWS
+from jaxortho._thresholds import NEARLY_INTEGRATED, QUADRATURE_TOLERANCE, SAMPLE_ROWS
 
 
 def with_quadrature(
@@ -27,14 +27,17 @@ def with_quadrature(
 
     @cache
     def log_density(rule: Quadrature) -> SetVectors:
-        return log_densities_on_all_rows(_using(trial, rule), points)
+        return log_densities_on_all_rows(_using(trial, rule, moving_nodes), points)
 
     def posed(rule: Quadrature, chosen: Array) -> Iterator[tuple[Array, Problem]]:
         if len(members := np.flatnonzero(chosen)):
-            yield members, replace(_using(problem, rule), quadrature_error=error.copy()).take(members)
+            yield members, replace(_using(problem, rule, moving_nodes), quadrature_error=error.copy()).take(members)
 
     surface = cast(CurveSurface, problem.posterior.likelihood)
-    comparisons = ladder(len(surface.noisy), bool(problem.constants.count[0] > SAMPLE_ROWS), surface.function)
+    many_rows = bool(problem.constants.count[0] > SAMPLE_ROWS)
+    # Draws forget a gradient's error, but an optimum does not, nor a subsample's correction.
+    moving_nodes = many_rows or not problem.posterior.parameter_map.sampled
+    comparisons = ladder(len(surface.noisy), many_rows, surface.function)
     cheapest, finest = comparisons[0][0], comparisons[-1][0]
     pending = ~problem.no_answer & ~problem.perfect_fit
     error = np.where(pending, np.inf, 0.0)
@@ -45,8 +48,10 @@ def with_quadrature(
             pending &= ~settled
             yield from posed(candidate, settled)
     problem.status.flag(Code.INEXACT, pending, lambda member: _failure(log_density(finest)[member]))
-    yield from posed(finest, pending)
-    yield from posed(cheapest, problem.no_answer | problem.perfect_fit)
+    # Such a fit is not ok whatever follows, so the finest rule's time is spent only where it comes near.
+    near = pending & (error < NEARLY_INTEGRATED)
+    yield from posed(finest, near)
+    yield from posed(cheapest, pending & ~near | problem.no_answer | problem.perfect_fit)
 
 
 def _may_suffice(rule: Quadrature, sharpness: PerSet) -> SetMask:
@@ -54,8 +59,8 @@ def _may_suffice(rule: Quadrature, sharpness: PerSet) -> SetMask:
     return ~((sharpness / (2 + sharpness)) ** rule.points > 0.003) | bool(rule.searches or rule.even)
 
 
-def _using(problem: Problem, rule: Quadrature) -> Problem:
-    likelihood = replace(problem.posterior.likelihood, quadrature=rule)  # type: ignore[call-arg]
+def _using(problem: Problem, rule: Quadrature, moving_nodes: bool) -> Problem:
+    likelihood = replace(problem.posterior.likelihood, quadrature=rule, moving_nodes=moving_nodes)  # type: ignore[call-arg]
     return replace(problem, posterior=replace(problem.posterior, likelihood=likelihood))
 
 
@@ -64,7 +69,7 @@ def _near_start(trial: Problem, first_root: SetMatrices) -> SetMatrices:
     parameter_map, own = trial.posterior.parameter_map, first_root.shape[1]
     root = np.tile(np.eye(parameter_map.size), (trial.member_count, 1, 1))
     root[:, :own, :own] = np.nan_to_num(first_root / np.linalg.norm(first_root, axis=-1, keepdims=True))
-    points = np.random.default_rng(0).standard_normal((8, parameter_map.size)) @ root.mT
+    points = np.random.default_rng(0).standard_normal((8, parameter_map.size)) * parameter_map.sampled_entries @ root.mT
     points /= np.sqrt(trial.constants.count)[:, None, None]
     low, high = parameter_map.box(trial.constants.parameter_table)
     return np.minimum(np.maximum(points, low[:, None]), high[:, None])

@@ -74,7 +74,7 @@ class Fit(Summary):
     def population(self) -> Frozen:
         """The population's parameters, as draws or at the optimum; empty where none were fitted."""
         values = unflatten(self.fitted.shapes, self.fitted.values) if self.fitted else {}
-        if self.fitted and self.fitted.unsampled is not None:  # a mixture's draws are only its best values
+        if self.fitted and self.fitted.unsampled is not None and self.draws is not None:  # those are only best values
             root, rng = self.fitted.unsampled, np.random.default_rng(self.seed)
             away = unflatten(
                 self.fitted.shapes, rng.standard_normal((*self.fitted.values.shape[:2], root.shape[1])) @ root.T

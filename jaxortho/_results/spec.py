@@ -240,8 +240,11 @@ def _rule(fit: Any) -> list[Statement]:
     if fit.fitted.likelihood.population.integrated:
         verb = "maximised" if not rule.needs.priors else "integrated"
         lines.append(Statement(f"The mean and covariance of $P$ are {verb} out in closed form."))
-    if fit.fitted.likelihood.population.components > 1 and rule.needs.unbounded and not rule.needs.every_parameter:
+    mixture = fit.fitted.likelihood.population.components > 1
+    if mixture and rule.needs.unbounded and not rule.needs.every_parameter:
         lines.append(Statement("The mixture's parameters follow their best values given the others, to first order."))
+    elif fit.fitted.unsampled is not None:
+        lines.append(Statement("The mean and covariance of $P$ are integrated out, to first order."))
     lines += [Statement("Found in the rows: @", (sentence,)) for sentence in fit.findings]
     if calibration := calibration_in_words(fit):
         lines.append(

@@ -33,6 +33,7 @@ from jaxortho._runtime.xla import loops
 from jaxortho._thresholds import DIVERGENT_SHARE, ESCAPED, HOPELESS_SHARE, LEAST_ACCEPTANCE
 
 STATS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "step_size")
+_MOST_LEARNT = 200  # parameters, beyond which the draws are too few to learn a map from
 _COSTLY_DRAW = 2e-4  # seconds
 
 
@@ -59,12 +60,12 @@ class _Chains(NamedTuple):
 
 def _half_orbit(size: int) -> tuple[int, float]:
     """On a whitened Gaussian: doublings, and the step with which their leapfrogs just pass half an orbit."""
-    return (2, 1.02) if size <= 10 else (3, 0.5) if size <= 200 else (4, 0.23)
+    return (2, 1.02) if size <= 10 else (3, 0.5) if size <= 200 else (4, 0.25)
 
 
 @loops
 def _advance(
-    setting: _Chains, plan: Floats, target: Target, learnt_map: Floats, seeds: PerSet, carried: SetVectors
+    setting: _Chains, plan: Floats, target: Target, learnt_map: Floats | None, seeds: PerSet, carried: SetVectors
 ) -> tuple[SetVectors, SetMatrices]:
     """Iterations `first` to `last` of some chains: their state, and their records (zero elsewhere).
 
@@ -115,7 +116,13 @@ def _advance(
 
 
 def _run(
-    engine: Engine, setting: _Chains, target: Target, learnt_map: Floats, seeds: Array, attempt: Attempt, most: int
+    engine: Engine,
+    setting: _Chains,
+    target: Target,
+    learnt_map: Floats | None,
+    seeds: Array,
+    attempt: Attempt,
+    most: int,
 ) -> Floats:
     """All iterations, in pieces short enough for Ctrl-C and the progress bar."""
     members, chains = seeds.shape
@@ -171,7 +178,7 @@ def _start(
     engine: Engine,
     posterior: Posterior,
     target: Target,
-    learnt_map: Floats,
+    learnt_map: Floats | None,
     seeds: PerSet,
     number: int,
     most: int,
@@ -193,9 +200,10 @@ def _bends(posterior: Posterior, size: int) -> bool:
     return posterior.likelihood.curved and size <= 10
 
 
-def _identity_map(posterior: Posterior, target: Target) -> Floats:
+def _identity_map(posterior: Posterior, target: Target) -> Floats | None:
+    """A small one saves a retry its compilation, but a large one would slow every step."""
     members, _, size = target.root.shape
-    return identity(members, size, _bends(posterior, size))
+    return identity(members, size, _bends(posterior, size)) if size <= 40 else None
 
 
 def rehearse(rule: NUTS, engine: Engine, posterior: Posterior, target: Target) -> None:
@@ -212,7 +220,11 @@ def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target,
     for number, attempt in enumerate(ATTEMPTS):
         own, records = _start(rule, engine, posterior, target, learnt_map, seeds[pending], number, sys.maxsize)
         z = records[..., : -len(STATS)]
-        z = np.stack([mapped(*each) for each in zip(learnt_map, np.asarray(z))]) if number else z
+        z = (
+            np.stack([mapped(*each) for each in zip(learnt_map, np.asarray(z))])
+            if number and learnt_map is not None
+            else z
+        )
         stats = {name: records[..., index - len(STATS)] for index, name in enumerate(STATS)}
         drawn = judged_chains(own, posterior, target, z, stats)
         _judge_steps(drawn, attempt is ATTEMPTS[-1])
@@ -226,9 +238,9 @@ def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target,
         failed = np.flatnonzero(~drawn.status.ok & ~escaped & ~hopeless)
         if not len(failed):
             break
-        learnt_map = np.stack(
-            [learn_map(draws.reshape(-1, size), _bends(posterior, size)) for draws in np.asarray(z[failed])]
-        )
+        if size <= _MOST_LEARNT:
+            flat = np.asarray(z[failed]).reshape(len(failed), -1, size)
+            learnt_map = np.stack([learn_map(draws, _bends(posterior, size)) for draws in flat])
         target, pending = take(target, failed), pending[failed]
     assert result is not None
     return result
