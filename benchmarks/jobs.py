@@ -10,6 +10,7 @@ import jaxortho as jo
 from benchmarks import designs as d
 from benchmarks import functions, peer_models, peers
 from jaxortho._examples import SLOPES, plain_model
+from jaxortho._inference.diagnostics import convergence
 
 MOST_EXTRAPOLATION = 10
 
@@ -55,6 +56,18 @@ def work_of(result):
     if "ess_bulk" not in result.diagnostics:
         return float(np.size(result.ok))
     return effective_draws(result.diagnostics, np.prod(result.rule.draw_shape))
+
+
+def side_by_side(found, lead):
+    """Parameters by name, as one array with the parameters last. Each has so many `lead` axes before its own."""
+    return np.concatenate([np.reshape(own, (*np.shape(own)[:lead], -1)) for own in found.values()], -1)
+
+
+def draws_as_work(draws, batched=False):
+    """A peer's effective draws, and its greatest R-hat."""
+    values = np.moveaxis(side_by_side(draws, 2 + batched), -1, -3)
+    found = convergence(values)
+    return effective_draws(found, np.prod(values.shape[-2:])), np.median(found["rhat"].max(-1))
 
 
 def by_nutpie(form, *arguments):

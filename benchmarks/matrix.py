@@ -16,8 +16,29 @@ import pandas as pd
 
 import jaxortho as jo
 from benchmarks import designs as d
-from benchmarks.jobs import arrays, circle, custom, simulate, wide
-from benchmarks.speed import duration, with_peak_memory
+from benchmarks.jobs import arrays, simulate
+from benchmarks.speed import duration
+
+
+def wide(p):
+    return partial(d.isotropic, beta=np.linspace(2, -2, p))
+
+
+def student(x, y, b):
+    return jax.scipy.stats.t.logpdf(y, 4, b[0] * x + b[1], jax.numpy.exp(b[2]))
+
+
+def custom(rng, shape):
+    data, truth = d.uneven(rng, shape)
+    return d.Simulated({"x": data["x"], "y": data["y"], "model": jo.Custom(student, [1.0, 0.0, 0.0])}, truth)
+
+
+def circle(rng, shape):
+    turn = rng.uniform(0, 5, shape)
+    points = 2 * np.stack([np.cos(turn), np.sin(turn)], -1) + rng.normal(0, 0.1, (*shape, 2))
+    model = jo.Implicit(lambda z, b: (z[0] - b[0]) ** 2 + (z[1] - b[1]) ** 2 - b[2] ** 2, [0.2, 0.1, 1.5])
+    return d.Simulated({"x": points, "y": None, "model": model}, {})
+
 
 POPULATION = {"x_mean": 0.3, "x_sd": 1.0}
 # Each model's design, and for a grid its fixed parameters and the middles of its axes.

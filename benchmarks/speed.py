@@ -8,6 +8,7 @@ A peer counts only if it has converged and agrees with us. Its diagnostics are l
 """
 
 import argparse
+import importlib
 import os
 import pickle
 import platform
@@ -23,8 +24,7 @@ import jax
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.jobs import GROUPS, arrays, effective_draws, fit, work_of
-from jaxortho._inference.diagnostics import convergence
+from benchmarks.jobs import GROUPS, arrays, draws_as_work, fit, side_by_side, work_of
 
 # Priors differ a little, and we calibrate, so medians may lie this many standard errors apart.
 AGREEMENT, CONVERGED = 0.75, 1.05
@@ -65,12 +65,6 @@ def ours(job, with_answer):
     return tuple(timing), (dict(result.estimate), dict(result.stderr))
 
 
-def _side_by_side(found, lead):
-    """Parameters by name, as one array with the parameters first."""
-    flat = [np.reshape(own, (*np.shape(own)[:lead], -1)) for own in found.values()]
-    return np.moveaxis(np.concatenate(flat, -1), -1, 0)
-
-
 def run_peer(job, python, name):
     data, (peer, arguments) = arrays(job.data(job.peer_shape)), job.peers[name]
     members = range(job.peer_shape[0]) if len(job.shape) > 1 else ()
@@ -79,18 +73,17 @@ def run_peer(job, python, name):
 
 
 def judged(job, measured, answer):
-    sampled = "sigma" in measured["runs"][0][1][0]
-    rates, rhat = [], []
+    rates, rhats = [], []
     for seconds, results in measured["runs"]:
-        values, work = np.stack([_side_by_side(own, 2 * sampled) for own in results]), len(results)
-        if sampled:
-            found = convergence(values)
-            work, values = effective_draws(found, peers.CHAINS * peers.DRAWS), np.median(values, (-2, -1))
-            rhat.append(np.median(found["rhat"].max(-1)))
+        found = {name: np.stack([own[name] for own in results]) for name in results[0]}
+        sampled = "sigma" in found
+        work, rhat = draws_as_work(found, batched=True) if sampled else (len(results), 1.0)
         rates.append(work / seconds / (job.shrink if len(job.shape) == 1 else 1))
-    estimate, stderr = (_side_by_side({name: own[name] for name in results[0]}, len(job.shape) - 1).T for own in answer)
+        rhats.append(rhat)
+    values = np.median(side_by_side(found, 3), (1, 2)) if sampled else side_by_side(found, 1)
+    estimate, stderr = (side_by_side({name: own[name] for name in found}, len(job.shape) - 1) for own in answer)
     gap = float(np.median(np.max(abs(values - estimate) / stderr, -1)))
-    fault = "did not converge" if rhat and not np.median(rhat) < CONVERGED else "disagrees" * (not gap < AGREEMENT)
+    fault = "did not converge" if not np.median(rhats) < CONVERGED else "disagrees" * (not gap < AGREEMENT)
     seconds = job.shrink * np.median([seconds for seconds, _ in measured["runs"]])
     return Timing(seconds, np.median(rates), measured["compilation"] + seconds, fault, gap)
 
@@ -100,8 +93,6 @@ def duration(seconds):
 
 
 def row(job, options):
-    from benchmarks.speed import ours  # by its importable name, for the other process
-
     timing, answer = elsewhere(sys.executable, ours, job, bool(options.peers))
     own = Timing(*timing)
     cells = [job.name + f" ({own.fault})" * bool(own.fault), duration(own.seconds), duration(own.first)]
@@ -135,4 +126,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    # By its importable name, so that other processes can unpickle its functions.
+    importlib.import_module("benchmarks.speed").main()

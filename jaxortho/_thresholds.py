@@ -59,13 +59,13 @@ CURVE_COMPONENTS, ROWS_FOR_MORE_COMPONENTS = (2, 3, 5, 8), (300, 10_000)
 # An edge shows as an excess kurtosis below half a uniform's, or a skewness near an exponential's.
 EDGED_KURTOSIS, EDGED_SKEW = -0.6, 1.5
 
-# A population is not sampled beyond so many noisy predictors, where that takes minutes.
-MOST_SAMPLED_PREDICTORS = 8
-# Nor from this many parameters on, if its least variance is so many of its standard errors above 0, and if the noise's
-# variance over that one, times the predictors for each row, is below the last.
-WIDE_POPULATION, CLEAR_OF_THE_NOISE, POPULATION_IN_DOUBT = 9, 6, 0.02
-# Up to this share of x's variance in noise, the two posteriors then agree to a fifth of a standard error.
-MOST_NOISE_SHARE = 1 / 3
+# A population is not sampled beyond so many noisy predictors. An optimum or a pure posterior keeps it up to the second.
+MOST_SAMPLED_PREDICTORS, MOST_EXACT_PREDICTORS = 5, 8
+# With fewer it is not sampled either, from this many parameters on, where that moves no answer by a fifth of an error:
+WIDE_POPULATION = 9
+# its least variance is so many standard errors above 0; the noise's over that one, times the predictors for each row,
+# is below the second; and the noise has less than this share of x's variance, or y would tell of the population too.
+CLEAR_OF_THE_NOISE, POPULATION_IN_DOUBT, MOST_NOISE_SHARE = 6, 0.02, 1 / 3
 # One that is integrated out has a prior worth so many rows, which keeps its variances a standard error from 0.
 POPULATION_PRIOR_ROWS = 1.0
 # It is found to this share of its standard errors.

@@ -43,7 +43,8 @@ def test_matches_all_rows(kind, patch, monkeypatch):
     exact = on_all_rows(kind)
     monkeypatch.setattr(stand_ins, "_rounds", ROUNDS[patch])
     quick = jo.fit(stressed(kind), model=MODEL)
-    assert exact.diagnostics["subsample_error"] == 0 < quick.diagnostics["subsample_error"] < 0.02
+    assert exact.diagnostics["subsample_error"] == 0 <= quick.diagnostics["subsample_error"] < 0.02
+    assert quick.diagnostics["subsample_error"] or quick.diagnostics["reweighed"]
     assert errors_between(flat_draws(quick), flat_draws(exact)) < LIMIT
 
 

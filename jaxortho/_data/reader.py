@@ -110,7 +110,7 @@ class _Reader:
             self.check(value, "corr", -1.0, 1.0)
         var, cross = sd * sd, {(i, j): value * sd[:, i] * sd[:, j] for (i, j), value in corr.items()}
         if len(corr) > 1:
-            self.check_definite(covariance_matrices(Rows(UNUSED, var, cross, UNUSED)), "corr")
+            self.check_definite(np.asarray(covariance_matrices(Rows(UNUSED, var, cross, UNUSED))), "corr")
         return var, cross
 
     def split_covariance(self, cov: Floats) -> tuple[Floats, dict[Pair, Array]]:

@@ -3,8 +3,8 @@
     stand-in(position) = log density of the subsample + polynomial(axes @ bent(position - centre))
 
 `bent` turns sigma's entry into the logarithm of a row's whole variance, in which the likelihood is nearly a polynomial,
-whichever transform of sigma is sampled. The coefficients, (data sets, variables + 1, ...), come from least squares through values on all rows, or
-match two derivatives at the mode (a control variate: Bardenet, Doucet and Holmes 2017).
+whichever transform of sigma is sampled. The coefficients come from least squares through values on all rows, or match
+two derivatives at the mode (a control variate: Bardenet, Doucet and Holmes 2017).
 
 Where sigma is near 0, the bend saves a line two thirds of its time, and the curl a mixture nine tenths. See
 benchmarks/ablations.py.
@@ -97,9 +97,9 @@ def polynomial_value(posterior: Posterior, polynomial: Polynomial, away: Floats)
     if higher is None:
         return total
     limited = jnp.append(_limited(variables), 1.0)
-    while higher.ndim:
-        higher = (limited[-len(higher) :] @ higher.reshape(len(higher), -1)).reshape(higher.shape[1:])
-    return total + higher
+    pairs = jnp.outer(limited, limited).ravel()
+    first = pairs if higher.ndim == 4 else limited[-len(higher) :]
+    return total + first @ (higher.reshape(len(first), -1) @ pairs)
 
 
 def matching_quadratic(bend: Array, part: Local, whole: Local) -> Polynomial:

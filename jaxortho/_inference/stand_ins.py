@@ -166,7 +166,9 @@ def draw_with_stand_ins(problem: Problem, mode: Optimum, draw: Draw, effort: Eff
                 return result
     left = np.flatnonzero(pending)
     drawn = draw(take(whole._replace(rows=problem.source.whole()), left), left)
-    drawn.diagnostics.update(subsample_error=np.zeros(len(left)), subsample_rows=np.zeros(len(left), int))
+    drawn.diagnostics.update(
+        subsample_error=np.zeros(len(left)), subsample_rows=np.zeros(len(left), int), reweighed=left < 0
+    )
     return put(result, left, drawn, count)
 
 
@@ -174,10 +176,11 @@ def _checked(problem: Problem, target: Target, drawn: Draws, may_be_rough: bool)
     """The draws, reweighed where need be, and which data sets' draws are those of the posterior."""
     error = _measured_error(problem, target, drawn)
     passed = error < _tolerance(problem)
-    if len(rough := np.flatnonzero(~passed & may_be_rough & (error < ROUGH_STAND_IN) & drawn.status.ok)):
+    weighed = ~passed & may_be_rough & (error < ROUGH_STAND_IN) & drawn.status.ok
+    if len(rough := np.flatnonzero(weighed)):
         exact, passed[rough] = reweighed(problem.take(rough), *take((target, drawn), rough))
         drawn, error[rough] = put(drawn, rough, exact, len(error)), np.where(passed[rough], 0.0, error[rough])
-    drawn.diagnostics.update(subsample_error=error, subsample_rows=np.full(len(error), target.size))
+    drawn.diagnostics.update(subsample_error=error, subsample_rows=np.full(len(error), target.size), reweighed=weighed)
     drawn.status.flag(Code.INEXACT, ~passed, "No subsample stands in for all rows here. Try exact=True.")
     return drawn, passed
 

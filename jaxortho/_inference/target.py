@@ -68,7 +68,7 @@ def whitening(posterior: Posterior, hessian: SetMatrices, count: PerSet) -> SetM
     determined their valley bends, and a straight step would leave it, so such steps are damped.
     """
     if posterior.likelihood.uncorrelated:
-        return np.eye(hessian.shape[-1]) / np.sqrt(abs(diagonal(hessian)) + 1e-15)[:, None]
+        return np.eye(hessian.shape[-1]) / np.sqrt(np.abs(diagonal(hessian)) + 1e-15)[:, None]
     follows = ~posterior.parameter_map.sampled_entries
     hessian = hessian + FOLLOWING_DAMPING * count[:, None, None] ** 0.75 * np.diag(follows)
     order = np.argsort(follows, kind="stable")

@@ -18,7 +18,7 @@ from jaxortho._model.gaussian_sums import Term, log_sum, shares
 from jaxortho._model.noise import response_term
 from jaxortho._model.population import Gaussians
 from jaxortho._model.projection import Constraint, partials
-from jaxortho._model.quadrature import Quadrature, nodes
+from jaxortho._model.quadrature import Quadrature, Residuals, nodes
 from jaxortho._model.row_matrices import FEW_VARIABLES, LOG_TWO_PI, Factor, Vector, dot, error_matrix, factorised
 from jaxortho._parameters.shapes import Values
 from jaxortho._runtime.array_types import Array, Numbers, OverRows, PerRow
@@ -75,7 +75,7 @@ class CurveSurface(FunctionSurface):
         moving = self.moving_nodes and not has_edge and self.quadrature.steps <= 1
         at, seen, measured = (values, rows, measured) if moving else jax.lax.stop_gradient((values, rows, measured))
         placing = _Joint(self, at, seen, frame)
-        from_x = placing.from_x
+        from_x: Residuals = placing.from_x
         if self.quadrature.stays_put(len(self.noisy)):
             own = measured if self.noise.scatter in ("vertical", None) else seen
             from_x = Factor([[own.var[self.noisy[0]] + _NEARLY_EXACT]]).whiten

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from jaxortho._runtime.array_types import Floats, OverRows
+from jaxortho._runtime.array_types import Numbers, OverRows
 
 
-def _smooth_part(u: Floats) -> Floats:
+def _smooth_part(u: np.ndarray) -> np.ndarray:
     """R, at u = 2 t - 1."""
     t = (u + 1) / 2
     return scipy.special.erfcx(4 * (1 / t - 1) / math.sqrt(2)) / (2 * t)
@@ -25,7 +25,8 @@ _COEFFICIENTS = np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebin
 
 
 def _log_tail_and_slope(score: OverRows) -> tuple[OverRows, OverRows]:
-    size, exponent, total = jnp.where(score < 0, -score, score), -0.5 * score * score, _COEFFICIENTS[-1]
+    size, exponent = jnp.where(score < 0, -score, score), -0.5 * score * score
+    total: Numbers = _COEFFICIENTS[-1]
     t = 1 / (1 + size / 4)
     for coefficient in _COEFFICIENTS[-2::-1]:
         total = total * (2 * t - 1) + coefficient

@@ -58,8 +58,8 @@ class Quadrature(NamedTuple):
     def cost(self, noisy: int, function: UserFunction, components: int = 1) -> float:
         """Of one row's gradient, in nanoseconds."""
         nodes, searching = self.size(noisy), 2 * noisy * self.searches * self.steps
-        # A wide function is mostly a basis in x, with coefficients.
-        own = function.cost / (4 if self.stays_put(noisy) and function.width > 4 else 1)
+        # A wide function is mostly a basis in x, which vectorises poorly but needs no parameter.
+        own = function.cost * (1 if function.width <= 4 else 0.15 if self.stays_put(noisy) else 2.5)
         return nodes * (3 * noisy * (components + 1) + (2 + function.may_have_edge) * own) + searching * (
             2 * noisy + own
         )
@@ -84,7 +84,7 @@ def ladder(noisy: int, many_rows: bool, function: UserFunction) -> list[tuple[Qu
     rules = []
     for rule in itertools.starmap(Quadrature, pairs):
         rough = rule.searches == 1 and rule.points <= (5 if noisy == 1 else 4)
-        # A tangent may lead outside the domain. But a search holds its nodes still, which a rough rule's gradient shows.
+        # A tangent may lead outside the domain. A search holds its nodes still, which a rough rule's gradient shows.
         if not (rough and function.may_have_edge and many_rows and noisy <= 2):
             rules.append(rule._replace(straight=rough and not function.may_have_edge))
     rules.sort(key=lambda rule: rule.cost(noisy, function))

@@ -192,7 +192,7 @@ def _parameters(surface: LineSurface, frame: Frame, trend: Floats, cov: Floats) 
 
 
 def _population_doubt(surface: LineGivenX, population: Deconvolved, frame: Frame) -> SetMatrices:
-    """A root of the covariance of the population's parameters, (data sets, parameters, points), by small random steps."""
+    """A root of the covariance of the population's parameters, (data sets, parameters, random steps)."""
     rng, size, small = np.random.default_rng(0), len(surface.noisy), 1e-6
     square, wide = (
         rng.standard_normal((_DOUBT_POINTS, 1, size, width)) for width in (size, population.trend.shape[-1])

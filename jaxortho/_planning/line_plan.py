@@ -126,7 +126,7 @@ def plan_line(request: Request, overview: Overview, source: RowSource) -> Iterat
             chosen, is_wide = members[subset], bool(wide[subset[0]])
             kind = LineGivenX(**vars(surface)) if is_wide and may_integrate(surface) else surface
             own = (overview, frame, sample) if len(chosen) == len(count) else take((overview, frame, sample), chosen)
-            planner = _Planner(request, kind, choices, *own, follows=is_wide and needs.unbounded)
+            planner = _Planner(request, kind, choices, is_wide and needs.unbounded, *own)
             yield chosen, planner.problem(source.take(chosen), reduced)
 
 
@@ -141,10 +141,10 @@ class _Planner:
         request: Request,
         surface: LineSurface,
         choices: Choices,
+        follows: bool,
         overview: Overview,
         frame: Frame,
         sample: Rows,
-        follows: bool,
     ) -> None:
         self.follows = follows  # the population does
         self.request, self.surface, self.choices = request, surface, choices

@@ -6,7 +6,6 @@ from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
 from jaxortho._model.likelihood import Surface
 from jaxortho._model.population import detrended, without_noise
-from jaxortho._model.row_matrices import UNROLLED
 from jaxortho._parameters.building import Parameter
 from jaxortho._parameters.needs import Needs
 from jaxortho._parameters.parameter_map import Role
@@ -21,6 +20,7 @@ from jaxortho._thresholds import (
     EDGED_KURTOSIS,
     EDGED_SKEW,
     LEAST_ROWS_FOR_A_MIXTURE,
+    MOST_EXACT_PREDICTORS,
     MOST_NOISE_SHARE,
     MOST_SAMPLED_PREDICTORS,
     POPULATION_IN_DOUBT,
@@ -36,9 +36,10 @@ def too_wide_to_sample(surface: Surface, needs: Needs, telling: Rows, count: Per
     noisy, exact = len(surface.noisy), len(surface.noiseless)
     if surface.population.components != 1 or needs.own_values or needs.exact_density:
         return np.zeros(len(count), bool)
-    if noisy > MOST_SAMPLED_PREDICTORS:
+    may_approximate = needs.unbounded and not needs.every_parameter
+    if noisy > (MOST_SAMPLED_PREDICTORS if may_approximate else MOST_EXACT_PREDICTORS):
         return np.ones(len(count), bool)
-    if noisy * (noisy + 3) // 2 + noisy * exact < WIDE_POPULATION or not needs.unbounded or needs.every_parameter:
+    if noisy * (noisy + 3) // 2 + noisy * exact < WIDE_POPULATION or not may_approximate:
         return np.zeros(len(count), bool)
     cloud = cloud_of(telling, precision_weights(telling))
     observed, noise = detrended(surface, cloud.cov)[1], cloud.noise[:, surface.noisy][:, :, surface.noisy]
@@ -46,9 +47,8 @@ def too_wide_to_sample(surface: Surface, needs: Needs, telling: Rows, count: Per
     noise_share, spare = np.linalg.eigvalsh(inverse @ noise @ inverse.mT)[:, -1], np.maximum(count - exact, 1.0)
     # What the population leaves in doubt goes with the noise's share of x, and with the predictors for each row.
     few_rows = noise_share / (1 - noise_share) * noisy / spare > POPULATION_IN_DOUBT
-    # With much noise y tells of the population too. To pass that over costs a little precision, and pays only if wide.
-    y_tells = (noise_share > MOST_NOISE_SHARE) & (noisy <= UNROLLED)
-    return ~few_rows & ~y_tells & (1 - noise_share > CLEAR_OF_THE_NOISE * noise_share * np.sqrt(2 / spare))
+    clear = 1 - noise_share > CLEAR_OF_THE_NOISE * noise_share * np.sqrt(2 / spare)
+    return clear & ~few_rows & (noise_share < MOST_NOISE_SHARE)
 
 
 def as_parameters(surface: Surface, frame: Frame, mean: Floats, trend: Floats, cov: Floats) -> dict[str, Floats]:
@@ -80,7 +80,7 @@ def _parameters(
         return [
             Parameter("x_mean", start, reach, (Normal, start, PRIOR_REACH * reach)),
             Parameter("x_sd", sd, sd, (LogNormal, np.log(reach), PRIOR_LOG_SPREAD), "positive"),
-            Parameter("x_mixing", mixing, 1 + abs(mixing), (Normal, mixing, 2 + 2 * abs(mixing))),
+            Parameter("x_mixing", mixing, 1 + np.abs(mixing), (Normal, mixing, 2 + 2 * np.abs(mixing))),
             slopes,
         ]
     points = sample.z[:, noisy] - trend @ sample.z[:, exact]

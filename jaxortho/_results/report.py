@@ -188,6 +188,8 @@ def _notes(fit: Any) -> list[tuple[str, str]]:
         rows = found["subsample_rows"]
         method += f" All rows count, through {f'a patched subsample of {rows:,}' if rows else 'a polynomial'}"
         method += f" whose log density is off by {found['subsample_error']:.1g}."
+    elif found.get("reweighed"):
+        method += " They were drawn from a rough copy of the density, and reweighed by the exact one."
     notes = [("Rule", method)]
     if findings := [sentence for sentence in fit.findings if sentence != fit.status]:
         notes.append(("Found", " ".join(findings)))
