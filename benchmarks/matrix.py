@@ -7,8 +7,10 @@ Compiled code is thrown away before each cell, so its first call compiles everyt
 
 import argparse
 import re
+import time
 import warnings
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -86,6 +88,17 @@ def prepared(name, rule, shape):
     arguments = () if isinstance(model, jo.Linear) else (model.function, model.start)
     grid = jo.Grid({key: middle + np.array([-0.1, -0.05, 0, 0.05, 0.1]) for key, middle in middles.items()})
     return data, {"model": type(model)(*arguments, fixed=fixed), "rule": grid}
+
+
+def megabytes(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def with_peak_memory(call):
+    Path("/proc/self/clear_refs").write_text("5")
+    before, began = megabytes("VmRSS"), time.perf_counter()
+    result = call()
+    return time.perf_counter() - began, result, megabytes("VmHWM") - before
 
 
 def cell(name, rule, interface):

@@ -15,6 +15,7 @@ from jaxortho._data.rows import Rows
 from jaxortho._model.curve import CurveSurface
 from jaxortho._model.line import LineSurface
 from jaxortho._model.noise import built_in_noise
+from jaxortho._model.normal_tail import log_tail
 from jaxortho._model.population import population_with
 from jaxortho._model.quadrature import Quadrature
 from jaxortho._model.user_function import UserFunction
@@ -192,3 +193,13 @@ def test_log_density_is_the_plain_posterior_and_survives_transformations():
     assert np.ptp(found - plain_density(1)(flat) - np.log(flat[-1])) < 1e-7
     gradient = jax.jit(jax.grad(fn))(start, data)
     assert gradient.dtype == jnp.float32 and np.isfinite(gradient).all()
+
+
+def test_the_normal_tail_and_its_derivatives_are_scipys():
+    scores = np.concatenate([-np.geomspace(1e3, 1e-3, 200), [0.0], np.geomspace(1e-3, 60, 200)])
+    slope = np.exp(norm.logpdf(scores) - norm.logcdf(scores))
+    with numerics():
+        assert_allclose(log_tail(scores), norm.logcdf(scores), rtol=1e-11, atol=1e-15)
+        assert_allclose(jax.vmap(jax.grad(log_tail))(scores), slope, rtol=1e-9, atol=1e-300)
+        assert_allclose(jax.vmap(jax.hessian(log_tail))(scores), -slope * (scores + slope), atol=1e-4)
+    assert_allclose(log_tail(jnp.asarray(scores)), norm.logcdf(scores), rtol=1e-5, atol=1e-6)

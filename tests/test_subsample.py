@@ -9,7 +9,8 @@ import pytest
 import jaxortho as jo
 from jaxortho._inference import stand_ins
 from jaxortho._inference.polynomial import Form
-from tests.support import LIMIT, errors_between, flat_draws, simulate
+from jaxortho._rules import nuts_chains
+from tests.support import LIMIT, errors_between, failed_fit, flat_draws, simulate
 
 ROWS, MODEL = 4096, jo.Linear(population="gaussian")
 ROUNDS = {
@@ -82,3 +83,29 @@ def test_a_wrong_patch_is_caught(monkeypatch):
 
     monkeypatch.setattr(stand_ins, "fitted_polynomial", wrong)
     assert jo.fit(stressed("sorted"), model=MODEL).diagnostics["subsample_error"] == 0
+
+
+@pytest.mark.parametrize("name", ["basis of 12", "two responses"])
+def test_reweighed_draws_match_all_rows(name, monkeypatch):
+    data = simulate("timed_curve", 250, name=name) | {"rule": jo.NUTS(calibrate=False)}
+    exact = flat_draws(jo.fit(**data | {"rule": jo.NUTS(exact=True, calibrate=False)}))
+    fitted_polynomial = stand_ins.fitted_polynomial
+
+    def off_centre(*arguments):
+        patch, _ = fitted_polynomial(*arguments)
+        along_the_first = np.linalg.pinv(patch.axes)[:, 0]
+        patch.quadratic[:, -1, :-1] += 0.3 * along_the_first / np.linalg.norm(along_the_first)
+        return patch, np.zeros(1)
+
+    monkeypatch.setattr(stand_ins, "fitted_polynomial", off_centre)
+    quick = jo.fit(**data)
+    assert quick.diagnostics["reweighed"] and "reweighed" in str(quick)
+    assert errors_between(flat_draws(quick), exact) < LIMIT
+    monkeypatch.setattr(stand_ins, "reweighed", lambda problem, target, drawn: (drawn, np.ones(1, bool)))
+    assert errors_between(flat_draws(jo.fit(**data)), exact) > LIMIT
+
+
+def test_a_chain_that_runs_out_of_steps_counts_only_its_own_draws(monkeypatch):
+    monkeypatch.setattr(nuts_chains, "_budget", lambda *_: 300.0)
+    fit = failed_fit("may say little about", *jo.standard_example())
+    assert len(np.unique(fit.draws["sigma"])) < 400 and fit.diagnostics["ess_tail"].min() < 400
