@@ -22,6 +22,7 @@ import numpy as np
 
 import jaxortho as jo
 from benchmarks import designs as d
+from jaxortho._thresholds import MAX_POPULATION_PREDICTORS
 
 RULES = {jo.NUTS: 0.7, jo.Laplace: 0.1, jo.MAP: 0.05, jo.MLE: 0.05, jo.ODR: 0.1}
 _LONGEST = 60  # in units of the standard example
@@ -114,6 +115,7 @@ def job(seed, number):
     rule, (data, model) = rng.choice(list(RULES), p=list(RULES.values())), family(rng, bars, traits)
     rule = jo.NUTS if family is logistic and rule is jo.ODR else rule
     may_stray = rule is not jo.ODR and family in (line, curve) and data["y"].ndim == 1
+    may_stray = may_stray and (bars != "no" or data["x"][0].size <= MAX_POPULATION_PREDICTORS)
     if may_stray and rng.random() < 0.15:
         data["y"] = data["y"] + (rng.random(len(data["y"])) < 0.05) * rng.normal(0, 3 * data["y"].std(), len(data["y"]))
         options, traits = {"outliers": True}, [*traits, "outliers"]

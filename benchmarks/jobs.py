@@ -98,7 +98,8 @@ def line(name, design, rows, start=(2.0,), exact=0, shrink=1, latent=True):
 def plane(noisy, rows, exact=0):
     name = f"{noisy} noisy predictors" if not exact else f"{noisy} noisy beside {exact} exact"
     design, start = partial(d.plane, p=noisy + exact, exact=exact), np.linspace(2, -1, noisy + exact)
-    return line(name, design, rows, start, exact, shrink=10 if rows > 1000 else 1)
+    # Explicit true points are many times slower than the marginal likelihood, which one size is enough to show.
+    return line(name, design, rows, start, exact, shrink=10 if rows > 1000 else 1, latent=rows <= 1000 or noisy >= 16)
 
 
 def curve(name, rows):
@@ -108,7 +109,7 @@ def curve(name, rows):
     arguments = (known.function, known.beta, (data["x"].shape, data["y"].shape), float(np.mean(known.span)))
     latent = partial(peer_models.curve, *arguments, 0, known.bounds)
     others = by_nutpie("true points", latent)
-    if rows <= 100:  # with more, learning the mass matrix takes up to a minute
+    if rows <= 100 and len(known.beta) > 10:  # it pays only for a basis, and with more rows takes up to a minute
         others |= by_nutpie("true points, low rank", latent, "low_rank")
     if known.nodes:
         others |= by_numpyro("quadrature", partial(peer_models.curve, *arguments, known.nodes, known.bounds))

@@ -149,7 +149,7 @@ class LogDensity(NamedTuple):
 def log_density(x: Any, y: Any = None, *, model: Model = Linear(), **data_options: Any) -> LogDensity:
     """The exact log posterior over an unconstrained position vector, in the caller's precision."""
     with numerics():
-        ((_, problem, *_),) = pose(_single_job(x, y, model, NUTS(calibrate=False), 0, None, data_options))
+        ((_, problem, *_),) = pose(_single_job(x, y, model, NUTS(calibrate=False, exact=True), 0, None, data_options))
         require(not problem.no_answer[0] and problem.status.code[0] != Code.INEXACT, str(problem.status.message[0]))
         require(not problem.perfect_fit[0], "The points lie exactly on the surface, so the posterior has no density.")
         start = find_mode(problem, 1e-3).position[0]

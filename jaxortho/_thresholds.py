@@ -139,6 +139,8 @@ BARS_REJECTED_P, BARS_REJECTED_MISFIT = 0.001, 1.1
 
 # How far a quadrature may move the log posterior between its draws. That shifts them by about a twentieth of an error.
 QUADRATURE_TOLERANCE = 0.05
+# The cheapest rules must do this well for an optimum.
+QUADRATURE_FOR_AN_OPTIMUM = 3e-4
 # Beyond this, not even the finest rule gives numbers that are worth its time.
 NEARLY_INTEGRATED = 0.5
 # How far a stand-in for all rows may move it. That is near the Monte Carlo error.

@@ -1,4 +1,4 @@
-"""Planes and curves with many predictors, whose populations are not sampled, against the posterior that samples them."""
+"""Planes and curves whose wide populations are not sampled, against the posterior that samples them."""
 
 import jax
 import jax.numpy as jnp

@@ -1,5 +1,6 @@
 """A cheap fit of a curve, by rounds of least squares that each take in the scatter that the last one showed."""
 
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from jaxortho._inference.squares import levenberg_marquardt
 from jaxortho._model.constants import Constants
 from jaxortho._model.function_surface import FunctionSurface
 from jaxortho._model.posterior import Posterior
-from jaxortho._model.row_matrices import dot, error_matrix
+from jaxortho._model.row_matrices import FEW_VARIABLES, dot, error_matrix
 from jaxortho._parameters.building import Parameter
 from jaxortho._planning.curve_search import searched, with_exact_x
 from jaxortho._planning.request import weigh_for_least_squares
@@ -37,6 +38,10 @@ class FirstFit(NamedTuple):
 
 def first_fit(problem: Problem, surface: FunctionSurface, telling: SetRows) -> FirstFit:
     """`problem` is one of least squares, `surface` the whole model's, and `telling` the rows' weights for planning."""
+    if surface.q and len(surface.noisy) > FEW_VARIABLES:
+        # Nearest points in so many dimensions would take longer to compile than all the rest.
+        upright = replace(problem.posterior, likelihood=replace(problem.posterior.likelihood, noisy=()))
+        return _in_rounds(replace(problem, posterior=upright), surface, telling, np.ones(problem.member_count, bool))
     found = _in_rounds(problem, surface, telling, np.zeros(problem.member_count, bool))
     if not (
         surface.noise.scatter in ("vertical", "orthogonal")
@@ -86,7 +91,8 @@ def _in_rounds(problem: Problem, surface: FunctionSurface, telling: SetRows, x_s
         if number:
             problem = problem.on_sample(weighed)
             optimum = levenberg_marquardt(problem, tolerance, optimum.position)
-        misfit = engine.map(_misfit, problem.posterior, (optimum.position, problem.constants, rows, weighed), rows.size)
+        with_noise = replace(problem.posterior, likelihood=replace(problem.posterior.likelihood, noisy=surface.noisy))
+        misfit = engine.map(_misfit, with_noise, (optimum.position, problem.constants, rows, weighed), rows.size)
         squares, known, gain = np.moveaxis(np.nan_to_num(misfit, nan=1.0), 1, 0)
         weight = telling
         if surface.noise.heavy_tails:

@@ -13,7 +13,7 @@ from jaxortho._model.curve import CurveSurface
 from jaxortho._model.quadrature import Quadrature, ladder
 from jaxortho._runtime.array_types import Array, PerSet, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.status import Code
-from jaxortho._thresholds import NEARLY_INTEGRATED, QUADRATURE_TOLERANCE, SAMPLE_ROWS
+from jaxortho._thresholds import NEARLY_INTEGRATED, QUADRATURE_FOR_AN_OPTIMUM, QUADRATURE_TOLERANCE, SAMPLE_ROWS
 
 
 def with_quadrature(
@@ -44,7 +44,7 @@ def with_quadrature(
     for candidate, reference in comparisons:
         if (trying := pending & _may_suffice(candidate, sharpness)).any():
             error[trying] = np.std(log_density(candidate) - log_density(reference), axis=1)[trying]
-            settled = trying & (error <= QUADRATURE_TOLERANCE)
+            settled = trying & (error <= _tolerance(candidate, problem))
             pending &= ~settled
             yield from posed(candidate, settled)
     problem.status.flag(Code.INEXACT, pending, lambda member: _failure(log_density(finest)[member]))
@@ -52,6 +52,12 @@ def with_quadrature(
     near = pending & (error < NEARLY_INTEGRATED)
     yield from posed(finest, near)
     yield from posed(cheapest, pending & ~near | problem.no_answer | problem.perfect_fit)
+
+
+def _tolerance(rule: Quadrature, problem: Problem) -> float:
+    """An optimum has no Monte Carlo error to hide in, and in one dimension a searched rule costs it little."""
+    cheap = rule.steps <= 1 and not rule.even and len(problem.posterior.likelihood.noisy) == 1
+    return QUADRATURE_FOR_AN_OPTIMUM if cheap and not problem.posterior.parameter_map.sampled else QUADRATURE_TOLERANCE
 
 
 def _may_suffice(rule: Quadrature, sharpness: PerSet) -> SetMask:
