@@ -14,9 +14,9 @@ from tests.support import LIMIT, errors_between, failed_fit, flat_draws, simulat
 
 ROWS, MODEL = 4096, jo.Linear(population="gaussian")
 ROUNDS = {
-    "default": stand_ins._rounds,
-    "cubic": lambda *_: [stand_ins._Round([64, 256, 1024], Form.CUBIC, 384)],
-    "quadratic": lambda *_: [stand_ins._Round([256, 1024])],
+    "default": stand_ins.rounds,
+    "cubic": lambda *_: [stand_ins.Round([64, 256, 1024], Form.CUBIC, 384)],
+    "quadratic": lambda *_: [stand_ins.Round([256, 1024])],
 }
 
 
@@ -42,7 +42,7 @@ KINDS, TOO_HARD = ("sorted", "heavy tails", "no scatter", "few rows matter"), ("
 @pytest.mark.parametrize(("kind", "patch"), [case for case in product(KINDS, ROUNDS) if case != TOO_HARD])
 def test_matches_all_rows(kind, patch, monkeypatch):
     exact = on_all_rows(kind)
-    monkeypatch.setattr(stand_ins, "_rounds", ROUNDS[patch])
+    monkeypatch.setattr(stand_ins, "rounds", ROUNDS[patch])
     quick = jo.fit(stressed(kind), model=MODEL)
     assert exact.diagnostics["subsample_error"] == 0 <= quick.diagnostics["subsample_error"] < 0.02
     assert quick.diagnostics["subsample_error"] or quick.diagnostics["reweighed"]
@@ -51,7 +51,7 @@ def test_matches_all_rows(kind, patch, monkeypatch):
 
 def test_all_rows_are_sampled_where_no_stand_in_passes(monkeypatch):
     kind, patch = TOO_HARD
-    monkeypatch.setattr(stand_ins, "_rounds", ROUNDS[patch])
+    monkeypatch.setattr(stand_ins, "rounds", ROUNDS[patch])
     assert jo.fit(stressed(kind), model=MODEL).diagnostics["subsample_error"] == 0
 
 
@@ -107,5 +107,5 @@ def test_reweighed_draws_match_all_rows(name, monkeypatch):
 
 def test_a_chain_that_runs_out_of_steps_counts_only_its_own_draws(monkeypatch):
     monkeypatch.setattr(nuts_chains, "_budget", lambda *_: 300.0)
-    fit = failed_fit("may say little about", *jo.standard_example())
+    fit = failed_fit("may say little about .* used up its steps", *jo.standard_example())
     assert len(np.unique(fit.draws["sigma"])) < 400 and fit.diagnostics["ess_tail"].min() < 400

@@ -1,7 +1,7 @@
 """Sampling in a few passes: on a polynomial, perhaps with a subsample, that is checked against all rows."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from functools import cache
 
 import numpy as np
 
@@ -11,85 +11,30 @@ from jaxortho._data.sampling import RowSampler
 from jaxortho._inference.mode import expand
 from jaxortho._inference.newton import Local, Optimum
 from jaxortho._inference.passes import POINTS_A_PASS, by_influence, log_densities_on_all_rows, probes
-from jaxortho._inference.polynomial import Form, bend_at, curl_of, fitted_polynomial, matching_quadratic, term_count
+from jaxortho._inference.polynomial import Form, bend_at, curl_of, fitted_polynomial, matching_quadratic
 from jaxortho._inference.problem import Problem
-from jaxortho._inference.reweighing import reweighed
+from jaxortho._inference.reweighing import ends_soon, reweighed
+from jaxortho._inference.stand_in_choice import (
+    MOST_ROWS_AT_ONCE,
+    SIZES,
+    Effort,
+    Round,
+    may_be_rough,
+    rounds,
+    rows_in_a_pass,
+    tolerance,
+)
 from jaxortho._inference.target import Draws, Target, log_densities, whitening
-from jaxortho._runtime.array_types import UNUSED, Array, Floats, PerSet, SetMask, SetVectors
+from jaxortho._runtime.array_types import UNUSED, Array, Floats, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.arrays import put, take
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Code
-from jaxortho._thresholds import QUADRATURE_TOLERANCE, ROUGH_STAND_IN, STAND_IN_TOLERANCE
-
-SIZES = (64, 256, 1024, 8192, 65536, 524288)
-MOST_ROWS_AT_ONCE = 2**24
-_COSTLY = 256  # numbers in one evaluation, from which it takes longer than the sampler's own step
+from jaxortho._thresholds import ROUGH_STAND_IN
 
 # draw(target, members)
 Draw = Callable[[Target, Array], Draws]
+OnAllRows = Callable[[Problem, SetMatrices], SetVectors]
 Candidate = tuple[Target, Array]  # a stand-in for all rows, and the error to expect of it
-
-
-class Effort(NamedTuple):
-    """What sampling on all rows would take."""
-
-    passes: int  # over the rows. With 0, no stand-in is tried
-    draws: int
-
-
-class _Round(NamedTuple):
-    """Stand-ins that share their passes over all rows."""
-
-    sizes: list[int]  # 0 is a polynomial alone
-    form: Form = Form.QUADRATIC  # of that polynomial
-    points: int = 0  # that polynomials are fitted to; with none, a quadratic matches derivatives
-
-
-def _rows_in_a_pass(problem: Problem) -> int:
-    """Padding included, so that a data set takes the same path alone as in a batch."""
-    return max(problem.source.block_rows or 0, int(problem.row_count.max()))
-
-
-def _rounds(problem: Problem, sampled: int, effort: Effort) -> list[_Round]:
-    """A fitted polynomial needs hundreds of passes, but then few rows will do, or none."""
-    rows, may_reweigh = _rows_in_a_pass(problem), effort.passes > effort.draws
-    sizes = [size for size in SIZES if 4 * size <= rows]
-    if not effort.passes or not (sizes or may_reweigh and rows * problem.posterior.likelihood.width >= _COSTLY):
-        return []
-
-    def points(form: Form, per_term: int) -> int:
-        wanted = -(-per_term * term_count(sampled, form) // POINTS_A_PASS) * POINTS_A_PASS
-        return wanted if wanted * max(rows, 1024) < 256 * effort.passes and wanted <= 2048 else 0
-
-    # Among few rows a polynomial is seldom precise, and it is cheap to weigh the draws of a rough one.
-    few = may_reweigh and rows <= 512
-    forms = [(Form.QUARTIC, 16 if few else 6)] * (rows <= 4096) + [
-        (Form.CUBIC, 5 if may_reweigh and rows <= 4096 else 2)
-    ]
-    forms += [(Form.FUNNEL, 3)] * may_reweigh
-    form = next((form for form, per_term in forms if points(form, per_term)), None)
-    if form is None:
-        enough = [size for size in sizes if size >= (2 * sampled if may_reweigh and rows <= 1024 else 256)]
-        return [_Round(enough)] if enough else []
-    least = 512 if form is Form.QUARTIC else 4096  # below this, a likelihood is seldom close to such a polynomial
-    quick = [_Round([0], form, points(form, 2))] if rows > least and form is not Form.FUNNEL else []
-    more = points(form, 3 if form is Form.FUNNEL else 4 if few else 6) or points(form, 5)
-    alone = may_reweigh or (rows >= least and more > 0)
-    return [*quick, _Round([0] * alone + sizes, form, more or points(form, 2))]
-
-
-def _tolerance(problem: Problem) -> PerSet:
-    """Where the density rests on a quadrature, a stand-in may use what that has left of its own tolerance."""
-    if problem.quadrature_error is None:
-        return np.full(problem.member_count, STAND_IN_TOLERANCE)
-    return np.sqrt(STAND_IN_TOLERANCE**2 + np.fmax(QUADRATURE_TOLERANCE**2 - problem.quadrature_error**2, 0.0))
-
-
-def _may_be_rough(size: int, rows: int, effort: Effort) -> bool:
-    """Whether weighing the draws of a stand-in of this `size` costs less than sampling the next."""
-    following = next((own for own in SIZES if size < own <= rows // 4), rows)
-    worth_it = effort.passes > effort.draws and 2 * effort.passes * following >= effort.draws * rows
-    return worth_it and rows <= MOST_ROWS_AT_ONCE
 
 
 def _subsamples(problem: Problem, whole: Target, sizes: list[int]) -> Iterator[tuple[Rows | None, Array]]:
@@ -101,10 +46,17 @@ def _subsamples(problem: Problem, whole: Target, sizes: list[int]) -> Iterator[t
         yield row_sampler.sample(size, problem.constants.count) if size else None, exact
 
 
-def _candidates(plan: _Round, problem: Problem, mode: Optimum, whole: Target, bend: Array) -> Iterator[Candidate]:
+def _candidates(
+    plan: Round,
+    problem: Problem,
+    mode: Optimum,
+    whole: Target,
+    bend: Array,
+    on_all_rows: OnAllRows = log_densities_on_all_rows,
+) -> Iterator[Candidate]:
     posterior, sampled = problem.posterior, whole.root.shape[2]
     z = 1.1 * np.random.default_rng(0).standard_normal((1, plan.points, sampled)) if plan.points else probes(sampled)
-    exact = log_densities_on_all_rows(problem, whole.positions(z)) - whole.peak[:, None] if plan.points else None
+    exact = on_all_rows(problem, whole.positions(z)) - whole.peak[:, None] if plan.points else None
     for rows, at_probes in _subsamples(problem, whole, plan.sizes):
         target = whole._replace(rows=rows)
         engine = problem.source.engine.for_work(problem.member_count * target.size)
@@ -138,22 +90,31 @@ def likely_target(problem: Problem, effort: Effort) -> Target:
     local = Local(position[:, 0], position, np.eye(position.shape[1]) * problem.constants.count[:, None, None])
     mode = Optimum(position, local, position, UNUSED, UNUSED)
     whole, bend = whitened(problem, mode)
-    for plan in _rounds(problem, whole.root.shape[2], effort):
-        for target, _ in _candidates(plan, problem, mode, whole, bend):
+
+    def made_up(problem: Problem, points: SetMatrices) -> SetVectors:
+        return np.repeat(log_densities_on_all_rows(problem, points[:, :1]), points.shape[1], 1)
+
+    for plan in rounds(problem, whole.root.shape[2], effort):
+        for target, _ in _candidates(plan, problem, mode, whole, bend, made_up):
             return target
     return whole._replace(rows=problem.source.whole())
 
 
 def draw_with_stand_ins(problem: Problem, mode: Optimum, draw: Draw, effort: Effort) -> Draws:
     """Draws from the cheapest stand-in that passes the check or can be reweighed, or else from all rows."""
-    (whole, bend), count, most = whitened(problem, mode), problem.member_count, _rows_in_a_pass(problem)
-    result, pending, rounds = None, np.ones(count, bool), _rounds(problem, whole.root.shape[2], effort)
-    for plan in rounds:
+    (whole, bend), count, most = whitened(problem, mode), problem.member_count, rows_in_a_pass(problem)
+    result, pending, plans = None, np.ones(count, bool), rounds(problem, whole.root.shape[2], effort)
+    bounded, tried = cache(lambda: ends_soon(problem, whole)), np.zeros(count, bool)
+    for plan in plans:
         entered = np.flatnonzero(pending)
         own = take((mode, whole, bend), entered)
         for target, expected in _candidates(plan, problem.take(entered), *own):
-            rough = _may_be_rough(target.size, most, effort)
-            promising = expected < (ROUGH_STAND_IN if rough and plan is rounds[-1] else _tolerance(problem)[entered])
+            rough = may_be_rough(target.size, most, effort)
+            promising = expected < tolerance(problem)[entered]
+            if rough and plan is plans[-1] and (~promising & (expected < ROUGH_STAND_IN)).any():
+                # Where a rough one has failed, the posterior is hard, and few rows save too little to try again.
+                afresh = ~tried[entered] | (most > SIZES[2])
+                promising |= (expected < ROUGH_STAND_IN) & bounded()[entered] & afresh
             # Where all rows cannot be held at once, the largest subsample is the answer, whatever its error.
             final = (problem.source.distributed or most > MOST_ROWS_AT_ONCE) and 0 < target.size == plan.sizes[-1]
             hopeful = np.flatnonzero(pending[entered] & (promising | final))
@@ -162,6 +123,7 @@ def draw_with_stand_ins(problem: Problem, mode: Optimum, draw: Draw, effort: Eff
             trying, target = entered[hopeful], take(target, hopeful)
             drawn, passed = _checked(problem.take(trying), target, draw(target, trying), rough)
             result, pending[trying] = put(result, trying, drawn, count), ~(passed | final)
+            tried[trying] |= plan is plans[-1]
             if not pending.any():
                 return result
     left = np.flatnonzero(pending)
@@ -172,11 +134,11 @@ def draw_with_stand_ins(problem: Problem, mode: Optimum, draw: Draw, effort: Eff
     return put(result, left, drawn, count)
 
 
-def _checked(problem: Problem, target: Target, drawn: Draws, may_be_rough: bool) -> tuple[Draws, SetMask]:
+def _checked(problem: Problem, target: Target, drawn: Draws, may_reweigh: bool) -> tuple[Draws, SetMask]:
     """The draws, reweighed where need be, and which data sets' draws are those of the posterior."""
     error = _measured_error(problem, target, drawn)
-    passed = error < _tolerance(problem)
-    weighed = ~passed & may_be_rough & (error < ROUGH_STAND_IN) & drawn.status.ok
+    passed = error < tolerance(problem)
+    weighed = ~passed & may_reweigh & (error < ROUGH_STAND_IN) & drawn.status.ok
     if len(rough := np.flatnonzero(weighed)):
         exact, passed[rough] = reweighed(problem.take(rough), *take((target, drawn), rough))
         drawn, error[rough] = put(drawn, rough, exact, len(error)), np.where(passed[rough], 0.0, error[rough])

@@ -76,7 +76,7 @@ class CurveSurface(FunctionSurface):
         at, seen, measured = (values, rows, measured) if moving else jax.lax.stop_gradient((values, rows, measured))
         placing = _Joint(self, at, seen, frame)
         from_x: Residuals = placing.from_x
-        if self.quadrature.stays_put(len(self.noisy)):
+        if self.quadrature.still:
             own = measured if self.noise.scatter in ("vertical", None) else seen
             from_x = Factor([[own.var[self.noisy[0]] + _NEARLY_EXACT]]).whiten
         shifts, determinant, log_weight = nodes(self.quadrature, from_x, placing.from_y, zero, has_edge)

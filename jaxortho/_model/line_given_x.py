@@ -38,7 +38,7 @@ class LineGivenX(PreparedLine):
     triangle of those means' errors.
 
     The constants hold the population's parameters and, in units where the pulls are white, a typical row's `gain`
-    (noisy, noisy + 1) and `errors`, the `doubt` of P's entries, and a root of that of B's rows, `mean_doubt`.
+    (noisy, noisy + 1) and `x_errors`, the `doubt` of P's entries, and a root of that of B's rows, `mean_doubt`.
     """
 
     @property
@@ -74,11 +74,13 @@ class LineGivenX(PreparedLine):
         on_pulls = extra["doubt"] * (length * across + gain * along)
         on_exact = length * (of_mean @ extra["mean_doubt"])
         first, second = np.eye(size + 1)[np.array(np.triu_indices(size + 1))]  # a gather would not fuse
-        stretch = jnp.exp(gain @ on_pulls / (own @ extra["errors"] @ own + 1e-30))
+        # The variance changes through x's part of it, and by a factor, so that it stays positive.
+        from_x = own[:-1] @ extra["x_errors"] @ own[:-1] + jnp.square(extra["gain"][:, -1]).sum() + 1e-30
+        stretched = jnp.append(own[:-1] * jnp.exp(0.5 * gain @ on_pulls / from_x), 1.0)
         return (values | {name: extra[name] for name in POPULATION_NAMES if name in extra}) | {
             "coefficients": jnp.concatenate([own, of_exact + on_exact[1:], on_pulls]),
             "constant": on_exact[0] - values["height"] / constants.frame.spread[-1],
-            "weights": stretch * (2 - np.vecdot(first, second)) * (first @ own) * (second @ own),
+            "weights": (2 - np.vecdot(first, second)) * (first @ stretched) * (second @ stretched),
         }
 
     def shared_term(self, values: Values, constants: Constants) -> Numbers:

@@ -15,13 +15,14 @@ import scipy.special
 from jaxortho._runtime.array_types import Numbers, OverRows
 
 
-def _smooth_part(u: np.ndarray) -> np.ndarray:
-    """R, at u = 2 t - 1."""
-    t = (u + 1) / 2
-    return scipy.special.erfcx(4 * (1 / t - 1) / math.sqrt(2)) / (2 * t)
+def _coefficients(degree: int) -> list[float]:
+    """Of R, in powers of 2 t - 1."""
+    t = (np.polynomial.chebyshev.chebpts1(degree + 1) + 1) / 2
+    smooth = scipy.special.erfcx(4 * (1 / t - 1) / math.sqrt(2)) / (2 * t)
+    return [*map(float, np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebfit(2 * t - 1, smooth, degree)))]
 
 
-_COEFFICIENTS = np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(_smooth_part, 20)).tolist()
+_COEFFICIENTS = _coefficients(20)
 
 
 def _log_tail_and_slope(score: OverRows) -> tuple[OverRows, OverRows]:

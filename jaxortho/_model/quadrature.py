@@ -25,6 +25,7 @@ from jaxortho._runtime.array_types import Array, Floats, OverRows
 
 SEARCH_STEPS = 4
 _HALVINGS = 20
+_NARROW = 4  # numbers that a function holds for one row
 
 Residuals = Callable[[Vector], list[Array]]
 
@@ -39,6 +40,7 @@ class Quadrature(NamedTuple):
     searches: int
     points: int
     straight: bool = False  # the search is one step, along the tangent. With few nodes, more would be most of the cost
+    still: bool = False  # the nodes follow x's errors alone, so what the function makes of x is computed only once
 
     def size(self, noisy: int) -> int:
         return max(self.searches, 1) * (self.points * 2 * noisy if self.on_axes(noisy) else self.points**noisy)
@@ -46,10 +48,6 @@ class Quadrature(NamedTuple):
     @property
     def even(self) -> bool:
         return not self.searches and self.points > 16
-
-    def stays_put(self, noisy: int) -> bool:
-        """Its nodes follow x's errors alone, so what the function makes of x is computed once and not in each step."""
-        return not self.searches and self.points <= 32 and noisy == 1
 
     def on_axes(self, noisy: int) -> bool:
         """In several dimensions, `points` may count turned copies of a pair of nodes on each axis."""
@@ -59,7 +57,7 @@ class Quadrature(NamedTuple):
         """Of one row's gradient, in nanoseconds."""
         nodes, searching = self.size(noisy), 2 * noisy * self.searches * self.steps
         # A wide function is mostly a basis in x, which vectorises poorly but needs no parameter.
-        own = function.cost * (1 if function.width <= 4 else 0.15 if self.stays_put(noisy) else 2.5)
+        own = function.cost * (1 if function.width <= _NARROW else 0.15 if self.still else 2.5)
         return nodes * (3 * noisy * (components + 1) + (2 + function.may_have_edge) * own) + searching * (
             2 * noisy + own
         )
@@ -86,7 +84,10 @@ def ladder(noisy: int, many_rows: bool, function: UserFunction) -> list[tuple[Qu
         rough = rule.searches == 1 and rule.points <= (5 if noisy == 1 else 4)
         # A tangent may lead outside the domain. A search holds its nodes still, which a rough rule's gradient shows.
         if not (rough and function.may_have_edge and many_rows and noisy <= 2):
-            rules.append(rule._replace(straight=rough and not function.may_have_edge))
+            still = noisy == 1 and not rule.searches and rule.points <= 32
+            rules.append(rule._replace(straight=rough and not function.may_have_edge, still=still))
+    if noisy == 1 and function.width > _NARROW:
+        rules += [Quadrature(0, points, still=True) for points in (64, 256)]
     rules.sort(key=lambda rule: rule.cost(noisy, function))
     return [(rule, Quadrature(*check)) for tier in checks for rule in rules for check in tier]
 

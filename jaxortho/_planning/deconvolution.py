@@ -178,12 +178,12 @@ def _constants(
     given, normal = _GivenX(surface, population.trend, population.cov, sample), normal[:, [*surface.noisy, surface.p]]
     gain, errors = given.gain_and_errors(population.cov)
     variance = np.vecdot(matvec(errors, normal[:, None]), normal[:, None]) + scatter[:, None]
-    precision = 1 / np.maximum(variance, 1e-100 + 1e-12 * variance.max(1, keepdims=True))
-    # A row's weight for the surface goes with its precision, and for the noise's size with the square of that.
-    for_gain, for_errors = (
-        own / own.sum(1, keepdims=True) for own in (sample.weight * precision**power for power in (1, 2))
-    )
-    typical = {"gain": population.root.mT @ given.total(gain, for_gain), "errors": given.total(errors, for_errors)}
+    weight = sample.weight / np.maximum(variance, 1e-300 + 1e-12 * variance.max(1, keepdims=True))
+    weight = weight / weight.sum(1, keepdims=True)
+    typical = {
+        "gain": population.root.mT @ given.total(gain, weight),
+        "x_errors": given.total(errors[..., :-1, :-1], weight),
+    }
     doubts = {"doubt": population.doubt, "mean_doubt": population.mean_doubt}
     return typical | doubts | _parameters(surface, frame, population.trend, population.cov)
 

@@ -24,16 +24,18 @@ from jaxortho._inference.target import Draws, Target, whitened_log_density
 from jaxortho._model.posterior import Posterior
 from jaxortho._rules.nuts import NUTS
 from jaxortho._rules.sampler import judged_chains
-from jaxortho._runtime.array_types import Array, Floats, Mask, Numbers, PerSet, SetMatrices, SetVectors
+from jaxortho._runtime.array_types import Array, Floats, Mask, Numbers, PerSet, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.arrays import namespace, put, take
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Code
 from jaxortho._runtime.xla import loops
-from jaxortho._thresholds import DIVERGENT_SHARE, ESCAPED, HOPELESS_SHARE, LEAST_ACCEPTANCE
+from jaxortho._thresholds import DIVERGENT_SHARE, ESCAPED, HOPELESS_SHARE, LEAST_ACCEPTANCE, SAMPLE_ROWS
 
 STATS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "step_size")
 _MOST_LEARNT = 200  # parameters, beyond which the draws are too few to learn a map from
+_SHORTEST_STEP = 2**-7  # of the longest. With less, the longest trajectory would not cross the posterior
+_MOST_SECONDS = 12  # for one chain of 1,000 draws on a few thousand rows
 _COSTLY_DRAW = 2e-4  # seconds
 
 
@@ -93,7 +95,8 @@ def _advance(
             index, state, tuning, (spent, sampled), records = carry
             warm, sampled = (index < warmup) & (3 * spent < budget), sampled.astype(int)
             # On a ladder, since tuning would otherwise blow rounding errors up into other draws.
-            step = jnp.minimum(jnp.exp(jnp.round(32 * jnp.where(warm, tuning.log_x, tuning.log_x_avg)) / 32), longest)
+            step = jnp.exp(jnp.round(32 * jnp.where(warm, tuning.log_x, tuning.log_x_avg)) / 32)
+            step = jnp.clip(step, longest * _SHORTEST_STEP, longest)
             own_key = jax.random.fold_in(key, index)
             state, info = kernel(own_key, state, log_density, step, jnp.ones(size), setting.doublings)
             tuned = tune(tuning, acceptance - info.acceptance_rate)
@@ -122,6 +125,7 @@ def _run(
     learnt_map: Floats | None,
     seeds: Array,
     attempt: Attempt,
+    budget: float,
     most: int,
 ) -> Floats:
     """All iterations, in pieces short enough for Ctrl-C and the progress bar."""
@@ -134,7 +138,6 @@ def _run(
     work = target.work(setting.posterior) * seeds.shape[1]
     total, first = min(attempt.warmup + attempt.thinning * setting.draws, most), 0
     length = max(2**21 * (64 if engine.accelerated else 1) // (work * attempt.thinning**2), 1)
-    budget = _budget(setting, target, attempt)
     while first < total:
         last, began = min(first + length, total), time.perf_counter()
         plan = np.array([first, last, attempt.warmup, attempt.thinning, attempt.acceptance, attempt.depth, budget])
@@ -148,10 +151,17 @@ def _run(
     return _stretched(records.reshape(members, chains, setting.draws, -1))
 
 
-def _budget(setting: _Chains, target: Target, attempt: Attempt) -> float:
-    """Of leapfrog steps for one chain. However costly a step is, it covers twice what a Gaussian would take."""
-    usual = 2 ** _half_orbit(target.root.shape[2])[0] * (attempt.warmup + setting.draws)
-    return max(2 * usual, attempt.seconds / target.seconds(setting.posterior) * max(setting.draws / 1000, 1))
+def _most_steps(rule: NUTS, posterior: Posterior, target: Target) -> float:
+    """For one chain. It binds only where one row's integral is very costly, and the user has not asked for all rows."""
+    seconds = _MOST_SECONDS * max(target.size / SAMPLE_ROWS, 1) * max(rule.draws / 1000, 1)
+    return np.inf if rule.exact else seconds / target.seconds(posterior)
+
+
+def _budget(rule: NUTS, posterior: Posterior, target: Target, attempt: Attempt) -> float:
+    """Of leapfrog steps for one chain: a few seconds' worth, or else twice what a Gaussian would take."""
+    usual = 2 ** _half_orbit(target.root.shape[2])[0] * (attempt.warmup + rule.draws)
+    affordable = attempt.seconds / target.seconds(posterior) * max(rule.draws / 1000, 1)
+    return min(max(2 * usual, affordable), _most_steps(rule, posterior, target))
 
 
 def _stretched(records: Floats) -> Floats:
@@ -168,6 +178,9 @@ def _judge_steps(drawn: Draws, final: bool) -> None:
     diverged = drawn.diagnostics["divergences"] = np.asarray(drawn.stats["diverging"].sum((1, 2))).astype(int)
     allowed = DIVERGENT_SHARE * drawn.stats["diverging"][0].size if final else 0
     drawn.status.flag(Code.POOR_DRAWS, diverged > allowed, lambda m: f"{diverged[m]} draws diverged. {advice()}")
+    energy = drawn.stats["energy"]
+    cut_short = np.asarray((energy[..., 1:] == energy[..., :-1]).any((1, 2))) & ~drawn.status.ok  # it repeats draws
+    drawn.status.set(cut_short, Code.POOR_DRAWS, drawn.status.message[cut_short] + " Sampling used up its steps.")
     if not final:
         accepted = np.asarray(drawn.stats["acceptance_rate"].mean(2).min(1))
         drawn.status.flag(Code.POOR_DRAWS, accepted < LEAST_ACCEPTANCE, "Too few steps were accepted.")
@@ -192,7 +205,8 @@ def _start(
     plain_arithmetic = posterior.parameter_map.plain_arithmetic if target.rows is None else posterior.plain_arithmetic
     setting = _Chains(posterior, rule.draws, doublings, own.vectorise, plain_arithmetic)
     streams = np.arange(number * rule.chains, (number + 1) * rule.chains, dtype=np.uint32) * np.uint32(0x9E3779B9)
-    return own, _run(own, setting, target, learnt_map, seeds[:, None] + streams, ATTEMPTS[number], most)
+    budget = _budget(rule, posterior, target, ATTEMPTS[number])
+    return own, _run(own, setting, target, learnt_map, seeds[:, None] + streams, ATTEMPTS[number], budget, most)
 
 
 def _bends(posterior: Posterior, size: int) -> bool:
@@ -211,6 +225,14 @@ def rehearse(rule: NUTS, engine: Engine, posterior: Posterior, target: Target) -
     _start(
         rule, engine, posterior, target, _identity_map(posterior, target), np.zeros(len(target.root), np.uint32), 0, 1
     )
+
+
+def _hopeless(rule: NUTS, posterior: Posterior, target: Target, drawn: Draws, number: int) -> SetMask:
+    """Each attempt takes several times the steps of the last. Where those are costly, it needs a prospect."""
+    steps = np.asarray(drawn.stats["n_steps"].mean((1, 2)))
+    costly, poor = steps * target.seconds(posterior) > _COSTLY_DRAW, HOPELESS_SHARE * rule.chains * rule.draws
+    got_nowhere = ~(drawn.diagnostics["ess_bulk"].min(1) > poor) & (number > 0)
+    return costly & got_nowhere | (steps * rule.draws > _most_steps(rule, posterior, target))
 
 
 def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target, seeds: PerSet) -> Draws:
@@ -232,9 +254,7 @@ def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target,
         result = put(result, pending, drawn, count)
         # Chains that climbed far above the mode have found a flaw in the polynomial, which no tuning cures.
         escaped = np.asarray(stats["lp"].max((1, 2)) > ESCAPED) & (target.polynomial is not None)
-        # The last attempt takes ten times the steps of the second. Where those are costly, it needs a prospect.
-        costly = np.asarray(stats["n_steps"].mean((1, 2))) * target.seconds(posterior) > _COSTLY_DRAW
-        hopeless = costly & ~(drawn.diagnostics["ess_bulk"].min(1) > HOPELESS_SHARE * z[0, ..., 0].size) & (number > 0)
+        hopeless = _hopeless(rule, posterior, target, drawn, number)
         failed = np.flatnonzero(~drawn.status.ok & ~escaped & ~hopeless)
         if not len(failed):
             break

@@ -11,7 +11,8 @@ from jaxortho._inference.mode import find_mode
 from jaxortho._inference.newton import Optimum
 from jaxortho._inference.outcome import Outcome, anchor_at, without_fitting
 from jaxortho._inference.problem import Problem
-from jaxortho._inference.stand_ins import Effort, draw_with_stand_ins, whitened
+from jaxortho._inference.stand_in_choice import Effort
+from jaxortho._inference.stand_ins import draw_with_stand_ins, whitened
 from jaxortho._inference.target import Draws, Target, unsampled_root, values_at
 from jaxortho._inference.verdicts import flag_failures
 from jaxortho._model.posterior import Posterior
