@@ -67,7 +67,7 @@ class Quadrature(NamedTuple):
         return 1 if self.straight else SEARCH_STEPS * self.searches**2
 
 
-def ladder(noisy: int, many_rows: bool, function: UserFunction) -> list[tuple[Quadrature, Quadrature]]:
+def ladder(noisy: int, exact_gradient: bool, function: UserFunction) -> list[tuple[Quadrature, Quadrature]]:
     """Pairs of a rule to try and a finer one to check it against, in the order of trying."""
     options: dict[int, tuple[list[tuple[int, int]], ...]] = {
         1: (
@@ -79,13 +79,16 @@ def ladder(noisy: int, many_rows: bool, function: UserFunction) -> list[tuple[Qu
         3: ([(1, 1), (1, 3), (1, 5), (1, 8)], [(1, 11)]),
     }
     pairs, *checks = options.get(noisy, ([(1, 1), (1, 4), (1, 16)], [(1, 32)]))
+    # A tangent may lead outside the domain, and its derivative written out for several predictors is slow to compile.
+    tangents = not function.may_have_edge and not (exact_gradient and 1 < noisy <= FEW_VARIABLES)
     rules = []
     for rule in itertools.starmap(Quadrature, pairs):
         rough = rule.searches == 1 and rule.points <= (5 if noisy == 1 else 4)
-        # A tangent may lead outside the domain. A search holds its nodes still, which a rough rule's gradient shows.
-        if not (rough and function.may_have_edge and many_rows and noisy <= 2):
+        # Without tangents the gradient holds the nodes still, which shows in the roughest rules.
+        too_rough = rough and (noisy <= 2 or (noisy == 3 and rule.points == 1))
+        if tangents or not (exact_gradient and too_rough):
             still = noisy == 1 and not rule.searches and rule.points <= 32
-            rules.append(rule._replace(straight=rough and not function.may_have_edge, still=still))
+            rules.append(rule._replace(straight=rough and tangents, still=still))
     if noisy == 1 and function.width > _NARROW:
         rules += [Quadrature(0, points, still=True) for points in (64, 256)]
     rules.sort(key=lambda rule: rule.cost(noisy, function))

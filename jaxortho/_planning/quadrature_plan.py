@@ -11,7 +11,6 @@ from jaxortho._inference.passes import log_densities_on_all_rows
 from jaxortho._inference.problem import Problem
 from jaxortho._model.curve import CurveSurface
 from jaxortho._model.quadrature import Quadrature, ladder
-from jaxortho._model.row_matrices import FEW_VARIABLES
 from jaxortho._runtime.array_types import Array, PerSet, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.status import Code
 from jaxortho._thresholds import NEARLY_INTEGRATED, QUADRATURE_FOR_AN_OPTIMUM, QUADRATURE_TOLERANCE, SAMPLE_ROWS
@@ -35,10 +34,10 @@ def with_quadrature(
             yield members, replace(_using(problem, rule, moving_nodes), quadrature_error=error.copy()).take(members)
 
     surface = cast(CurveSurface, problem.posterior.likelihood)
-    many_rows = bool(problem.constants.count[0] > SAMPLE_ROWS)
-    # With many predictors that doubles the compilation. Draws can do without it, but not an optimum or a subsample.
-    moving_nodes = len(surface.noisy) <= FEW_VARIABLES or many_rows or not problem.posterior.parameter_map.sampled
-    comparisons = ladder(len(surface.noisy), many_rows, surface.function)
+    # Draws forget an error in the gradient, but an optimum does not, nor a subsample's correction.
+    exact_gradient = bool(problem.constants.count[0] > SAMPLE_ROWS) or not problem.posterior.parameter_map.sampled
+    moving_nodes = exact_gradient or len(surface.noisy) == 1
+    comparisons = ladder(len(surface.noisy), exact_gradient, surface.function)
     cheapest, finest = comparisons[0][0], comparisons[-1][0]
     pending = ~problem.no_answer & ~problem.perfect_fit
     error = np.where(pending, np.inf, 0.0)
