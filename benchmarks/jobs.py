@@ -13,6 +13,7 @@ from jaxortho._examples import SLOPES, plain_model
 from jaxortho._inference.diagnostics import convergence
 
 MOST_EXTRAPOLATION = 10
+_NUMPYRO_ROWS = 10_000  # with more, nutpie is three times as quick
 
 
 class Job(NamedTuple):
@@ -80,7 +81,8 @@ def by_numpyro(form, posterior):
 
 def plain(name, shape, shrink=1):
     posterior = partial(peer_models.plain, SLOPES)
-    others = by_nutpie("marginal", posterior) | by_numpyro("marginal", posterior)
+    others = by_nutpie("marginal", posterior)
+    others |= by_numpyro("marginal", posterior) if shape[-1] <= _NUMPYRO_ROWS else {}
     return Job(f"plain model, {name}", d.standard, shape, others, {"model": plain_model()}, shrink)
 
 
@@ -89,7 +91,7 @@ def line(name, design, rows, start=(2.0,), exact=0, shrink=1, latent=True):
     # The factor written out takes minutes to compile: in PyTensor from 7 predictors, and in JAX from 16.
     marginal = partial(peer_models.marginal_line, start, exact)
     others |= by_nutpie("marginal", marginal) if noisy < 7 else {}
-    others |= by_numpyro("marginal", marginal) if noisy < 16 else {}
+    others |= by_numpyro("marginal", marginal) if noisy < 16 and rows // shrink <= _NUMPYRO_ROWS else {}
     if latent:
         others |= by_nutpie("true points", partial(peer_models.latent_line, rows // shrink, start, exact))
     return Job(f"{name}, N = {rows:,}", design, (rows,), others, shrink=shrink)

@@ -46,7 +46,7 @@ def elsewhere(python, function, *arguments, devices=1):
         own = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
         done = subprocess.run(command, env=own | {"JAX_NUM_CPU_DEVICES": str(devices)}, capture_output=True, text=True)
         if done.returncode:
-            raise RuntimeError(done.stderr[-2000:])
+            raise RuntimeError(f"Exit status {done.returncode}. {done.stderr[-2000:]}")
         return pickle.loads(result.read_bytes())
 
 
@@ -96,7 +96,12 @@ def row(job, options):
     timing, answer = elsewhere(sys.executable, ours, job, bool(options.peers))
     own = Timing(*timing)
     cells = [job.name + f" ({own.fault})" * bool(own.fault), duration(own.seconds), duration(own.first)]
-    found = {name: judged(job, run_peer(job, options.peers, name), answer) for name in job.peers if options.peers}
+    found = {}
+    for name in job.peers if options.peers else ():
+        try:
+            found[name] = judged(job, run_peer(job, options.peers, name), answer)
+        except RuntimeError as error:
+            print(f"    {name} failed on {job.name}. {error}", flush=True)
     if found:
         name = max(found, key=lambda name: (not found[name].fault, found[name].rate))
         best, ratio = found[name], own.rate / found[name].rate

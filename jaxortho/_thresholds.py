@@ -68,8 +68,8 @@ WIDE_POPULATION = 9
 CLEAR_OF_THE_NOISE, POPULATION_IN_DOUBT, MOST_NOISE_SHARE = 6, 0.02, 1 / 3
 # One that is integrated out has a prior worth so many rows, which keeps its variances a standard error from 0.
 POPULATION_PRIOR_ROWS = 1.0
-# It is found to this share of its standard errors.
-POPULATION_NEAR_ENOUGH = 0.03
+# It is found to this share of its standard errors. Beyond the second, the fit is not ok.
+POPULATION_NEAR_ENOUGH, POPULATION_NOT_FOUND = 0.03, 0.3
 
 # --- Starts
 
@@ -141,6 +141,8 @@ BARS_REJECTED_P, BARS_REJECTED_MISFIT = 0.001, 1.1
 QUADRATURE_TOLERANCE = 0.05
 # The cheapest rules must do this well for an optimum.
 QUADRATURE_FOR_AN_OPTIMUM = 3e-4
+# Nodes that do not move are tried only where a typical row's integral should be off by less than this.
+STILL_NODES_ERROR = 0.003
 # Beyond this, not even the finest rule gives numbers that are worth its time.
 NEARLY_INTEGRATED = 0.5
 # How far a stand-in for all rows may move it. That is near the Monte Carlo error.
@@ -163,6 +165,9 @@ LEAST_EFFECTIVE_DRAWS, LEAST_EFFECTIVE_SHARE = 400, 0.1
 DIVERGENT_SHARE = 0.001
 # With a smaller share of effective draws in tuned coordinates, chains lie on other peaks or run away.
 HOPELESS_SHARE = 0.02
+# They get no last attempt if a draw is estimated to take this long. And no chain of 1,000 draws on a few thousand rows
+# may take longer than the second, which keeps a whole fit to a minute or so.
+COSTLY_DRAW_SECONDS, MOST_CHAIN_SECONDS = 2e-4, 12
 # A chain that accepts less has a step that is too long for part of the posterior.
 LEAST_ACCEPTANCE = 0.5
 # A log density this far above the mode's comes from a flaw in the stand-in.

@@ -149,3 +149,19 @@ def test_compiled_code_follows_what_a_function_computes():
         fit(1, 27)
     assert not seen
     assert_allclose(fit(2, 30).estimate["beta"], first.estimate["beta"] / 2)
+
+
+def test_few_rows_without_y_errors_get_nodes_that_follow_the_scatter():
+    """Here the scatter may be near 0, where each row's integrand is far narrower than at the start."""
+    rng, priors = np.random.default_rng(0), {"sigma": jo.HalfNormal(2), "intercept": jo.Normal(0, 10)}
+    true = rng.normal(size=14)
+    data = {"x": rng.normal(true, 0.2), "y": rng.normal(2 * true, 0.5), "x_err": 0.2}
+    line = jo.Linear(priors=POPULATION | priors | {"beta": jo.Normal(0, 10)})
+    own = POPULATION | {"sigma": priors["sigma"], "beta": jo.Normal(0, 10)}
+    curve = jo.fit(
+        **data, model=jo.Curve(lambda x, b: b[0] * x + b[1], [1, 0], priors=own), rule=jo.NUTS(calibrate=False)
+    )
+    assert not curve.fitted.likelihood.quadrature.still
+    assert (
+        errors_between(flat_draws(curve), flat_draws(jo.fit(**data, model=line, rule=jo.NUTS(calibrate=False)))) < LIMIT
+    )

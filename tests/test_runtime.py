@@ -2,10 +2,12 @@
 
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 import jaxortho as jo
 from jaxortho._model.quadrature import Quadrature
@@ -134,3 +136,10 @@ def test_gpu_benchmark_runs_small(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["gpu", "--small"])
     gpu.main()
     assert "Scaled, we are" in capsys.readouterr().out
+
+
+def test_fits_in_threads_leave_blas_as_it_was():
+    before, data = threadpool_info(), simulate("uneven", 1000)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(lambda seed: jo.fit(**data, seed=seed).diagnostics["subsample_error"], range(12)))
+    assert [own for own in threadpool_info() if own in before] == before

@@ -106,6 +106,6 @@ def test_reweighed_draws_match_all_rows(name, monkeypatch):
 
 
 def test_a_chain_that_runs_out_of_steps_counts_only_its_own_draws(monkeypatch):
-    monkeypatch.setattr(nuts_chains, "_budget", lambda *_: 300.0)
+    monkeypatch.setattr(nuts_chains, "budget_of", lambda *_: 300.0)
     fit = failed_fit("may say little about .* used up its steps", *jo.standard_example())
     assert len(np.unique(fit.draws["sigma"])) < 400 and fit.diagnostics["ess_tail"].min() < 400

@@ -10,8 +10,8 @@ from scipy.stats import multivariate_normal
 
 import jaxortho as jo
 from jaxortho._model.line import LineSurface
-from jaxortho._planning import deconvolution, line_plan
-from tests.support import LIMIT, assert_same, errors_between, flat_draws, simulate
+from jaxortho._planning import given_x_plan, line_plan
+from tests.support import LIMIT, assert_same, errors_between, failed_fit, flat_draws, simulate
 
 GAUSSIAN, EXACT = jo.Linear(population="gaussian"), jo.NUTS(exact=True)
 
@@ -59,7 +59,7 @@ def test_the_integrated_population_matches_the_sampled_one(case):
 
 
 def test_a_population_without_its_doubt_is_told_apart(monkeypatch):
-    constants = deconvolution._constants
+    constants = given_x_plan._constants
 
     def certain(*arguments):
         found = constants(*arguments)
@@ -68,7 +68,7 @@ def test_a_population_without_its_doubt_is_told_apart(monkeypatch):
     data, long = noisy_plane(size=0.6, rows=1000) | {"x_err": 0.6, "model": GAUSSIAN}, {"draws": 8000}
     exact = flat_draws(jo.fit(**data, rule=jo.NUTS(exact=True, **long)))
     assert errors_between(flat_draws(jo.fit(**data, rule=jo.NUTS(**long))), exact) < LIMIT
-    monkeypatch.setattr(deconvolution, "_constants", certain)
+    monkeypatch.setattr(given_x_plan, "_constants", certain)
     assert errors_between(flat_draws(jo.fit(**data, rule=jo.NUTS(**long))), exact) > LIMIT
 
 
@@ -155,3 +155,9 @@ def test_a_straight_curve_in_five_predictors_is_the_plane():
     curve = jo.Curve(lambda x, b: x @ b[:-1] + b[-1], np.ones(6), population="gaussian", priors=priors)
     line = jo.fit(**data, model=jo.Linear(population="gaussian", priors=priors))
     assert errors_between(flat_draws(jo.fit(**data, model=curve)), flat_draws(line)) < LIMIT
+
+
+def test_a_repeated_predictor_of_a_wide_plane_is_named():
+    data = noisy_plane(noisy=10)
+    data["x"][:, 3] = data["x"][:, 7]
+    failed_fit(r"beta\[3\], beta\[7\]", **data, rule=jo.MAP())

@@ -1,5 +1,6 @@
 """Reading the rows after a fit: a sample of them for patterns, and all of them for the sandwich."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from jaxortho._calibration.weighted import Projection, gram
 from jaxortho._data.rows import Rows
 from jaxortho._runtime.array_types import Array, Floats, SetMatrices, SetRows
 from jaxortho._runtime.arrays import joined, namespace, put, take, to_host
+from jaxortho._runtime.xla import loops
 from jaxortho._thresholds import MOST_LEVERAGE
 
 _ROWS_IN_CACHE = 2**15  # and in one call of a kernel
@@ -46,6 +48,13 @@ def examine(runner: KernelRunner, point: Point, prior: SetMatrices) -> Examined:
     return Examined(patterns, sums, most_suspect(runner.source.from_all_hosts(suspects)), sums)
 
 
+def _is_small_curve(structure: ResidualStructure) -> bool:
+    likelihood, parameters = structure.likelihood, sum(math.prod(shape) for _, shape in structure.shapes)
+    function = likelihood.user_function
+    return bool(function and not function.wide and likelihood.plain_arithmetic and parameters <= 8)
+
+
+@partial(loops, where=_is_small_curve)
 def _residuals(structure: ResidualStructure, point: Point, rows: Rows) -> tuple[None, Residuals]:
     return None, residuals_of(structure, point, rows)
 

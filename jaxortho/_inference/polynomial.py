@@ -24,6 +24,7 @@ from jaxortho._model.posterior import Posterior
 from jaxortho._parameters.parameter_map import LOC, SCALE, Role
 from jaxortho._runtime.array_types import Array, Floats, ParameterTable, PerSet, SetMatrices, SetPositions, SetVectors
 from jaxortho._runtime.arrays import namespace, upper_factor
+from jaxortho._runtime.blas import one_blas_thread
 
 # Terms above the second degree stop growing beyond the points that they were fitted to, or chains would escape. That is
 # at so many standard deviations along an axis, and so many beyond the typical distance from the centre.
@@ -135,7 +136,6 @@ def _least_squares(form: Form, variables: Floats, gaps: Floats) -> tuple[Floats,
     terms = inputs[first]
     for index in others:
         terms *= inputs[index]
-    # Not by SciPy: its BLAS has threads of its own, which fight NumPy's and make this ten times slower.
     solution = np.linalg.solve(terms @ terms.T + 1e-6 * np.eye(len(terms)), terms @ gaps)
     return solution, gaps - solution @ terms
 
@@ -147,6 +147,7 @@ def _turned_to_the_funnel(variables: Floats, gaps: Floats) -> Floats:
     return np.linalg.svd(direction[None])[2][::-1]
 
 
+@one_blas_thread()
 def fitted_polynomial(
     posterior: Posterior, form: Form, bend: Floats, count: PerSet, away: Floats, gaps: Floats
 ) -> tuple[Polynomial, Floats]:

@@ -3,7 +3,7 @@
 The density of a row is that of its measured x times that of y given x. The first factor alone fixes the population,
 with the mean B e and the covariance P, where e is 1 and the exact predictors. Given those, with W = inv(P + T_xx) and
 the pull h = W (x - B e), the row's true point has the mean z - T_x h and the errors T - T_x W T_x'. So the second
-factor is the likelihood of a flat population, on rows that `_planning/deconvolution.py` has prepared.
+factor is the likelihood of a flat population, on rows that `_planning/given_x_plan.py` has prepared.
 
 What x leaves unknown of the population moves each row's distance, and that distance's variance, by
 

@@ -4,8 +4,8 @@ Gauss-Newton steps find the integrand's peak m and precision H. The nodes are th
 of a rule for a standard normal (adaptive Gauss-Hermite quadrature: Liu and Pierce 1994). Arrays are (nodes, searches,
 ..., rows).
 
-The search is a solver of its own since it runs for every row in every gradient. An even grid needs none, but is five
-times slower. See benchmarks/ablations.py.
+The search is a solver of its own since it runs for every row in every gradient. An even grid needs none, but many more
+nodes. See benchmarks/ablations.py.
 """
 
 import itertools
@@ -25,7 +25,6 @@ from jaxortho._runtime.array_types import Array, Floats, OverRows
 
 SEARCH_STEPS = 4
 _HALVINGS = 20
-_NARROW = 4  # numbers that a function holds for one row
 
 Residuals = Callable[[Vector], list[Array]]
 
@@ -49,6 +48,11 @@ class Quadrature(NamedTuple):
     def even(self) -> bool:
         return not self.searches and self.points > 16
 
+    @property
+    def reach(self) -> float:
+        """Of an even grid, in standard deviations."""
+        return 5.0 if self.points < 48 else 6.5
+
     def on_axes(self, noisy: int) -> bool:
         """In several dimensions, `points` may count turned copies of a pair of nodes on each axis."""
         return noisy > 3 or (noisy > 1 and self.points == 1)
@@ -57,47 +61,13 @@ class Quadrature(NamedTuple):
         """Of one row's gradient, in nanoseconds."""
         nodes, searching = self.size(noisy), 2 * noisy * self.searches * self.steps
         # A wide function is mostly a basis in x, which vectorises poorly but needs no parameter.
-        own = function.cost * (1 if function.width <= _NARROW else 0.15 if self.still else 2.5)
-        return nodes * (3 * noisy * (components + 1) + (2 + function.may_have_edge) * own) + searching * (
-            2 * noisy + own
-        )
+        own = function.cost * (1 if not function.wide else 0.15 if self.still else 2.5)
+        for_a_node = 3 * noisy * (components + 1) + (2 + function.may_have_edge) * own
+        return nodes * for_a_node + searching * (2 * noisy + own)
 
     @property
     def steps(self) -> int:
         return 1 if self.straight else SEARCH_STEPS * self.searches**2
-
-
-def ladder(noisy: int, exact_gradient: bool, function: UserFunction) -> list[tuple[Quadrature, Quadrature]]:
-    """Pairs of a rule to try and a finer one to check it against, in the order of trying."""
-    options: dict[int, tuple[list[tuple[int, int]], ...]] = {
-        1: (
-            [(0, 5), (0, 9), (1, 5), (0, 16), (1, 9), (0, 32), (0, 64), (2, 16), (0, 256)],
-            [(0, 96), (2, 48)],
-            [(0, 600)],
-        ),
-        2: ([(1, 1), (1, 3), (1, 6), (1, 12), (0, 32)], [(1, 20), (0, 48)]),
-        3: ([(1, 1), (1, 3), (1, 5), (1, 8)], [(1, 11)]),
-    }
-    pairs, *checks = options.get(noisy, ([(1, 1), (1, 4), (1, 16)], [(1, 32)]))
-    # A tangent may lead outside the domain, and its derivative written out for several predictors is slow to compile.
-    tangents = not function.may_have_edge and not (exact_gradient and 1 < noisy <= FEW_VARIABLES)
-    rules = []
-    for rule in itertools.starmap(Quadrature, pairs):
-        rough = rule.searches == 1 and rule.points <= (5 if noisy == 1 else 4)
-        # Without tangents the gradient holds the nodes still, which shows in the roughest rules.
-        too_rough = rough and (noisy <= 2 or (noisy == 3 and rule.points == 1))
-        if tangents or not (exact_gradient and too_rough):
-            still = noisy == 1 and not rule.searches and rule.points <= 32
-            rules.append(rule._replace(straight=rough and tangents, still=still))
-    if noisy == 1 and function.width > _NARROW:
-        rules += [Quadrature(0, points, still=True) for points in (64, 256)]
-    rules.sort(key=lambda rule: rule.cost(noisy, function))
-    return [(rule, Quadrature(*check)) for tier in checks for rule in rules for check in tier]
-
-
-def _reach(rule: Quadrature) -> float:
-    """Of an even grid, in standard deviations."""
-    return 5.0 if rule.points < 48 else 6.5
 
 
 def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[Floats, Floats]:
@@ -114,7 +84,7 @@ def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[Floats, Floats]:
         line, weight = scipy.special.roots_hermitenorm(rule.points)
         log_weight = np.log(weight) + 0.5 * line**2
     else:
-        line, spacing = np.linspace(-_reach(rule), _reach(rule), rule.points, retstep=True)
+        line, spacing = np.linspace(-rule.reach, rule.reach, rule.points, retstep=True)
         log_weight = np.full(rule.points, np.log(spacing))
     index = np.array(list(itertools.product(range(rule.points), repeat=noisy))).T
     return line[index], log_weight[index].sum(0)
@@ -201,7 +171,6 @@ def _within_domain(
 
 def _search(residuals: Residuals, start: Vector, widest: Any, steps: int) -> tuple[Any, Any]:
     """Gauss-Newton steps that halve when they fail to improve. Returns the peak and its precision."""
-
     if steps == 1:
         found = _gauss_newton(residuals, start)
         return [own + move for own, move in zip(start, found.step)], found.precision

@@ -23,5 +23,10 @@ class UserFunction:
     width: int = 1  # about how many numbers it holds at once for one row
     cost: float = 1.0  # about how many nanoseconds it takes for one row
 
+    @property
+    def wide(self) -> bool:
+        """As a sum over a basis is."""
+        return self.width > 4
+
     def params(self, values: Values) -> Any:
         return {name: values[name] for name in self.names} if self.as_dict else values["beta"]

@@ -33,16 +33,23 @@ def searched(problem: Problem, tolerance: PerSet, quick: bool = False) -> Proble
     problem, start = _measured_from_zero(problem)
     first = approach(problem, start) if quick else start
     optimum = levenberg_marquardt(problem, tolerance, first)
-    best = _Best(problem, tolerance, optimum)
-    best.try_other_steps(np.flatnonzero(_in_doubt(problem, optimum, start)), start)
+    if len(doubtful := np.flatnonzero(_in_doubt(problem, optimum, start))):
+        better = _searched_further(problem.take(doubtful), *take((tolerance, optimum, start), doubtful))
+        optimum = put(optimum, doubtful, better, problem.member_count)
+    return disentangled(replace(problem, optimum=optimum), tolerance)
+
+
+def _searched_further(problem: Problem, tolerance: PerSet, optimum: Optimum, start: SetPositions) -> Optimum:
+    best, box = (
+        _Best(problem, tolerance, optimum),
+        problem.posterior.parameter_map.box(problem.constants.parameter_table),
+    )
+    best.try_other_steps(start)
     for factors in np.random.default_rng(0).lognormal(0, 1, (RESTARTS, start.shape[1])):
         lost = _failed(best.optimum) | ~_explains(problem, best.optimum, UNEXPLAINED_WHEN_LOST)
         members = np.flatnonzero(lost & optimum.local.finite & _in_doubt(problem, best.optimum, start))
-        best.try_from(
-            members,
-            np.clip(start * factors, *problem.posterior.parameter_map.box(problem.constants.parameter_table))[members],
-        )
-    return disentangled(replace(problem, optimum=best.optimum), tolerance)
+        best.try_from(members, np.clip(start * factors, *box)[members])
+    return best.optimum
 
 
 def _measured_from_zero(problem: Problem) -> tuple[Problem, SetVectors]:
@@ -86,15 +93,15 @@ class _Best:
         if len(better):
             self.optimum = put(self.optimum, members[better], take(found, better), self.problem.member_count)
 
-    def try_other_steps(self, members: Indices, start: SetPositions) -> None:
-        surface, start = self.problem.posterior.surface, start[members]
+    def try_other_steps(self, start: SetPositions) -> None:
+        surface, members = self.problem.posterior.surface, np.arange(len(start))
         self.try_from(members, start, bold=True)
-        if len(members) and surface.noisy and surface.q:
+        if surface.noisy and surface.q:
             # Far from the answer, adjusted points can jump along the curve. So come closer first, with x held still.
-            own, roughly = self.problem.take(members), np.full(len(members), 0.1)
+            own, roughly = self.problem, np.full(len(members), 0.1)
             still = own.on_sample(with_exact_x(own.sample, surface.p))
             closer = _Best(still, roughly, levenberg_marquardt(still, roughly, start))
-            closer.try_from(np.arange(len(members)), start, bold=True)
+            closer.try_from(members, start, bold=True)
             self.try_from(members, closer.optimum.position)
 
 

@@ -33,7 +33,7 @@ class FirstFit(NamedTuple):
     perfect: SetMask
     deviance: PerSet  # minus twice a rough log-likelihood
     from_x: PerSet  # the variance that x's errors give to y, on average
-    sharpness: PerSet  # the same, over the rest of y's variance
+    sharpness: PerSet  # the same, over the least that the rest of y's variance may be
 
 
 def first_fit(problem: Problem, surface: FunctionSurface, telling: SetRows) -> FirstFit:
@@ -122,7 +122,11 @@ def _in_rounds(problem: Problem, surface: FunctionSurface, telling: SetRows, x_s
         squares = squares / known if known.all() else squares / gain * np.square(frame.metric.max(1))[:, None, None]
     perfect = (squares.max((1, 2)) < rounding**2) & (surface.noise.scatter == "errors" or not known.any())
     optimum = optimum._replace(converged=optimum.converged | perfect)  # rounding leaves nothing to converge on
-    averages = (np.vecdot(own, telling) / count for own in (from_x.max(1), (from_x / in_y).sum(1)))
+    # The scatter's variance may be two standard errors lower.
+    least_in_y = np.maximum(
+        in_y - np.sqrt(8 / count)[:, None, None] * variance, rows.var[:, -known.shape[1] :] + 1e-300
+    )
+    averages = (np.vecdot(own, telling) / count for own in (from_x.max(1), np.minimum(from_x / least_in_y, 1e6).sum(1)))
     return FirstFit(problem, optimum, root, scatter, added, perfect, deviance, *averages)
 
 

@@ -23,7 +23,7 @@ from jaxortho._parameters.choices import Choices
 from jaxortho._parameters.parameter_map import Role
 from jaxortho._parameters.priors import LogNormal, Normal, StudentT
 from jaxortho._parameters.shapes import element_names
-from jaxortho._planning.deconvolution import given_x, may_integrate
+from jaxortho._planning.given_x_plan import given_x, may_integrate
 from jaxortho._planning.line_scan import best_of_all_planes
 from jaxortho._planning.line_start import (
     Cloud,

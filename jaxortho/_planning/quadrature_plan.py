@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import starmap
 from typing import cast
 
 import numpy as np
@@ -10,10 +11,41 @@ import numpy as np
 from jaxortho._inference.passes import log_densities_on_all_rows
 from jaxortho._inference.problem import Problem
 from jaxortho._model.curve import CurveSurface
-from jaxortho._model.quadrature import Quadrature, ladder
+from jaxortho._model.quadrature import Quadrature
+from jaxortho._model.row_matrices import FEW_VARIABLES
+from jaxortho._model.user_function import UserFunction
 from jaxortho._runtime.array_types import Array, PerSet, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.status import Code
-from jaxortho._thresholds import NEARLY_INTEGRATED, QUADRATURE_FOR_AN_OPTIMUM, QUADRATURE_TOLERANCE, SAMPLE_ROWS
+from jaxortho._thresholds import (
+    NEARLY_INTEGRATED,
+    QUADRATURE_FOR_AN_OPTIMUM,
+    QUADRATURE_TOLERANCE,
+    SAMPLE_ROWS,
+    STILL_NODES_ERROR,
+)
+
+_still, _straight = partial(Quadrature, 0, still=True), partial(Quadrature, 1, straight=True)
+
+# By the number of noisy predictors, where 4 stands for any more: the rules, then tiers of finer ones to check by.
+_RULES = {
+    1: [*map(_still, (5, 9, 16, 32)), _straight(5), *starmap(Quadrature, [(1, 9), (0, 64), (2, 16), (0, 256)])],
+    2: [_straight(1), _straight(3), *starmap(Quadrature, [(1, 6), (1, 12), (0, 32)])],
+    3: [_straight(1), _straight(3), *starmap(Quadrature, [(1, 5), (1, 8)])],
+    4: [_straight(1), _straight(4), Quadrature(1, 16)],
+}
+_CHECKS = {1: [[(0, 96), (2, 48)], [(0, 600)]], 2: [[(1, 20), (0, 48)]], 3: [[(1, 11)]], 4: [[(1, 32)]]}
+
+
+def ladder(noisy: int, exact_gradient: bool, function: UserFunction) -> list[tuple[Quadrature, Quadrature]]:
+    """Pairs of a rule to try and a finer one to check it against, in the order of trying."""
+    rules = _RULES[min(noisy, 4)] + [_still(64), _still(256)] * (noisy == 1 and function.wide)
+    # A tangent may lead outside the domain, and its derivative written out for several predictors is slow to compile.
+    if function.may_have_edge or (exact_gradient and 1 < noisy <= FEW_VARIABLES):
+        # A search takes its place. The gradient then holds the nodes still, which shows where those are few.
+        too_few = [own for own in rules if own.straight and noisy <= FEW_VARIABLES and own.size(noisy) < 10]
+        rules = [own._replace(straight=False) for own in rules if not (exact_gradient and own in too_few)]
+    rules.sort(key=lambda rule: rule.cost(noisy, function))
+    return [(rule, Quadrature(*check)) for tier in _CHECKS[min(noisy, 4)] for rule in rules for check in tier]
 
 
 def with_quadrature(
@@ -21,7 +53,7 @@ def with_quadrature(
 ) -> Iterator[tuple[Array, Problem]]:
     """Rules are compared around the start of `trial`. `first_root` is that of the first fit's covariance.
 
-    `sharpness` is how much more y tells of a true x than the measured x does, on average.
+    `sharpness` is how much more y tells of a true x than the measured x does, where the scatter is at its least.
     """
     points = _near_start(trial, first_root)
 
@@ -61,8 +93,12 @@ def _tolerance(rule: Quadrature, problem: Problem) -> float:
 
 
 def _may_suffice(rule: Quadrature, sharpness: PerSet) -> SetMask:
-    """Each rule that is tried must be compiled. This is about Gauss-Hermite's error on a narrower Gaussian."""
-    return ~((sharpness / (2 + sharpness)) ** rule.points > 0.003) | bool(rule.searches or rule.even)
+    """Still nodes cannot follow an integrand that narrows as the scatter falls. This is about their error on one."""
+    if rule.even:
+        error = 2 * np.exp(-0.5 * (np.pi * rule.points / rule.reach) ** 2 / (1 + sharpness))
+    else:
+        error = (sharpness / (2 + sharpness)) ** rule.points
+    return ~(error > STILL_NODES_ERROR) | (not rule.still)
 
 
 def _using(problem: Problem, rule: Quadrature, moving_nodes: bool) -> Problem:

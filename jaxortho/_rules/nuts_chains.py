@@ -17,39 +17,23 @@ from blackjax.mcmc.hmc import HMCState
 from blackjax.optimizers.dual_averaging import dual_averaging
 from jax.flatten_util import ravel_pytree
 
-from jaxortho._inference.diagnostics import advice
 from jaxortho._inference.learnt_map import identity, learn_map, mapped
 from jaxortho._inference.splitmix import SPLITMIX
 from jaxortho._inference.target import Draws, Target, whitened_log_density
 from jaxortho._model.posterior import Posterior
 from jaxortho._rules.nuts import NUTS
+from jaxortho._rules.nuts_attempts import ATTEMPTS, Attempt, budget_of, half_orbit, is_hopeless, judge_steps
 from jaxortho._rules.sampler import judged_chains
-from jaxortho._runtime.array_types import Array, Floats, Mask, Numbers, PerSet, SetMask, SetMatrices, SetVectors
+from jaxortho._runtime.array_types import Array, Floats, Mask, Numbers, PerSet, SetMatrices, SetVectors
 from jaxortho._runtime.arrays import namespace, put, take
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.progress import stage
-from jaxortho._runtime.status import Code
 from jaxortho._runtime.xla import loops
-from jaxortho._thresholds import DIVERGENT_SHARE, ESCAPED, HOPELESS_SHARE, LEAST_ACCEPTANCE, SAMPLE_ROWS
+from jaxortho._thresholds import ESCAPED
 
 STATS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "step_size")
 _MOST_LEARNT = 200  # parameters, beyond which the draws are too few to learn a map from
 _SHORTEST_STEP = 2**-7  # of the longest. With less, the longest trajectory would not cross the posterior
-_MOST_SECONDS = 12  # for one chain of 1,000 draws on a few thousand rows
-_COSTLY_DRAW = 2e-4  # seconds
-
-
-class Attempt(NamedTuple):
-    warmup: int
-    acceptance: float
-    thinning: int
-    # How far below the mode the start may lie. A retry starts amid the last draws, perhaps between two peaks,
-    # and a chain that thought itself at the mode would refuse every step.
-    depth: float
-    seconds: float  # that one chain of 1,000 draws may take, by the likelihood's own estimate of its cost
-
-
-ATTEMPTS = (Attempt(50, 0.6, 1, 0.0, 0.5), Attempt(200, 0.9, 1, 500.0, 1.5), Attempt(500, 0.99, 3, 500.0, 3.0))
 
 
 class _Chains(NamedTuple):
@@ -58,11 +42,6 @@ class _Chains(NamedTuple):
     doublings: int
     vectorise: bool
     plain_arithmetic: bool
-
-
-def _half_orbit(size: int) -> tuple[int, float]:
-    """On a whitened Gaussian: doublings, and the step with which their leapfrogs just pass half an orbit."""
-    return (2, 1.02) if size <= 10 else (3, 0.5) if size <= 200 else (4, 0.25)
 
 
 @loops
@@ -75,7 +54,7 @@ def _advance(
     """
     (first, last, warmup, thinning), (acceptance, depth, budget) = plan[:4].astype(int), plan[4:]
     size = target.root.shape[1]
-    kernel, longest = blackjax.nuts.build_kernel(), _half_orbit(size)[1]
+    kernel, longest = blackjax.nuts.build_kernel(), half_orbit(size)[1]
     start_tuning, tune, _ = dual_averaging(gamma=0.1)
 
     def log_density(z: Floats) -> Floats:
@@ -151,19 +130,6 @@ def _run(
     return _stretched(records.reshape(members, chains, setting.draws, -1))
 
 
-def _most_steps(rule: NUTS, posterior: Posterior, target: Target) -> float:
-    """For one chain. It binds only where one row's integral is very costly, and the user has not asked for all rows."""
-    seconds = _MOST_SECONDS * max(target.size / SAMPLE_ROWS, 1) * max(rule.draws / 1000, 1)
-    return np.inf if rule.exact else seconds / target.seconds(posterior)
-
-
-def _budget(rule: NUTS, posterior: Posterior, target: Target, attempt: Attempt) -> float:
-    """Of leapfrog steps for one chain: a few seconds' worth, or else twice what a Gaussian would take."""
-    usual = 2 ** _half_orbit(target.root.shape[2])[0] * (attempt.warmup + rule.draws)
-    affordable = attempt.seconds / target.seconds(posterior) * max(rule.draws / 1000, 1)
-    return min(max(2 * usual, affordable), _most_steps(rule, posterior, target))
-
-
 def _stretched(records: Floats) -> Floats:
     """A chain that stopped early repeats each of its draws, so that its diagnostics count only those."""
     xp, draws = namespace(records), records.shape[2]
@@ -171,19 +137,6 @@ def _stretched(records: Floats) -> Floats:
     if (made == draws).all():
         return records
     return xp.take_along_axis(records, xp.asarray(np.arange(draws) * made // draws)[..., None], 2)
-
-
-def _judge_steps(drawn: Draws, final: bool) -> None:
-    """Adds to the verdict on the chains. Until the `final` attempt, any doubt is worth another."""
-    diverged = drawn.diagnostics["divergences"] = np.asarray(drawn.stats["diverging"].sum((1, 2))).astype(int)
-    allowed = DIVERGENT_SHARE * drawn.stats["diverging"][0].size if final else 0
-    drawn.status.flag(Code.POOR_DRAWS, diverged > allowed, lambda m: f"{diverged[m]} draws diverged. {advice()}")
-    energy = drawn.stats["energy"]
-    cut_short = np.asarray((energy[..., 1:] == energy[..., :-1]).any((1, 2))) & ~drawn.status.ok  # it repeats draws
-    drawn.status.set(cut_short, Code.POOR_DRAWS, drawn.status.message[cut_short] + " Sampling used up its steps.")
-    if not final:
-        accepted = np.asarray(drawn.stats["acceptance_rate"].mean(2).min(1))
-        drawn.status.flag(Code.POOR_DRAWS, accepted < LEAST_ACCEPTANCE, "Too few steps were accepted.")
 
 
 def _start(
@@ -201,11 +154,11 @@ def _start(
     if rule.chain_method != "auto":
         own = replace(own, vectorise=rule.chain_method != "parallel")
     # Under vmap every draw waits for the longest trajectory, so the first attempt is kept short.
-    doublings = _half_orbit(target.root.shape[2])[0] if own.vectorise and number == 0 else 8
+    doublings = half_orbit(target.root.shape[2])[0] if own.vectorise and number == 0 else 8
     plain_arithmetic = posterior.parameter_map.plain_arithmetic if target.rows is None else posterior.plain_arithmetic
     setting = _Chains(posterior, rule.draws, doublings, own.vectorise, plain_arithmetic)
     streams = np.arange(number * rule.chains, (number + 1) * rule.chains, dtype=np.uint32) * np.uint32(0x9E3779B9)
-    budget = _budget(rule, posterior, target, ATTEMPTS[number])
+    budget = budget_of(rule, posterior, target, ATTEMPTS[number])
     return own, _run(own, setting, target, learnt_map, seeds[:, None] + streams, ATTEMPTS[number], budget, most)
 
 
@@ -227,14 +180,6 @@ def rehearse(rule: NUTS, engine: Engine, posterior: Posterior, target: Target) -
     )
 
 
-def _hopeless(rule: NUTS, posterior: Posterior, target: Target, drawn: Draws, number: int) -> SetMask:
-    """Each attempt takes several times the steps of the last. Where those are costly, it needs a prospect."""
-    steps = np.asarray(drawn.stats["n_steps"].mean((1, 2)))
-    costly, poor = steps * target.seconds(posterior) > _COSTLY_DRAW, HOPELESS_SHARE * rule.chains * rule.draws
-    got_nowhere = ~(drawn.diagnostics["ess_bulk"].min(1) > poor) & (number > 0)
-    return costly & got_nowhere | (steps * rule.draws > _most_steps(rule, posterior, target))
-
-
 def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target, seeds: PerSet) -> Draws:
     """`seeds` has one number for each data set."""
     count, result = len(seeds), None
@@ -242,19 +187,16 @@ def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target,
     for number, attempt in enumerate(ATTEMPTS):
         own, records = _start(rule, engine, posterior, target, learnt_map, seeds[pending], number, sys.maxsize)
         z = records[..., : -len(STATS)]
-        z = (
-            np.stack([mapped(*each) for each in zip(learnt_map, np.asarray(z))])
-            if number and learnt_map is not None
-            else z
-        )
+        if number and learnt_map is not None:
+            z = np.stack([mapped(*each) for each in zip(learnt_map, np.asarray(z))])
         stats = {name: records[..., index - len(STATS)] for index, name in enumerate(STATS)}
         drawn = judged_chains(own, posterior, target, z, stats)
-        _judge_steps(drawn, attempt is ATTEMPTS[-1])
+        judge_steps(drawn, attempt is ATTEMPTS[-1])
         drawn.diagnostics["attempts"] = np.full(len(pending), number + 1)
         result = put(result, pending, drawn, count)
         # Chains that climbed far above the mode have found a flaw in the polynomial, which no tuning cures.
         escaped = np.asarray(stats["lp"].max((1, 2)) > ESCAPED) & (target.polynomial is not None)
-        hopeless = _hopeless(rule, posterior, target, drawn, number)
+        hopeless = is_hopeless(rule, posterior, target, drawn, number)
         failed = np.flatnonzero(~drawn.status.ok & ~escaped & ~hopeless)
         if not len(failed):
             break
