@@ -147,6 +147,7 @@ def timed_curve(rng, shape, name):
     """A curve without bars has the same scatter in x as in y."""
     known = TIMED_CURVES[name]
     true = rng.normal(np.mean(known.span), np.ptp(known.span) / 4, (*shape, *known.predictors))
+    true = np.maximum(true, 1.0) if known.function is functions.power_law else true
     y = known.function(true, np.array(known.beta, float), np)
     sx, sy = known.x_err * rng.uniform(0.5, 1.5, true.shape), known.y_err * rng.uniform(0.5, 1.5, y.shape)
     bounds = known.bounds and {"beta": list(known.bounds)}

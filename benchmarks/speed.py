@@ -25,8 +25,9 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.jobs import GROUPS, arrays, draws_as_work, fit, side_by_side, work_of
+from jaxortho._parameters.shapes import unflatten
 
-# Priors differ a little, and we calibrate, so medians may lie this many standard errors apart.
+# Priors differ a little, so medians may lie this many standard errors apart.
 AGREEMENT, CONVERGED = 0.75, 1.05
 
 
@@ -54,7 +55,7 @@ def ours(job, with_answer):
     """Also our answer to the job as the peers get it."""
     data, batch, runs = job.data(job.shape), len(job.shape) > 1, []
     # Several later calls where they are quick enough, as one may compile for a path that the first did not take.
-    while len(runs) < 2 or (sum(seconds for seconds, _ in runs[1:]) < 2 and len(runs) < 10):
+    while len(runs) < 10 and sum(seconds for seconds, _ in runs[1:]) < (15 if len(runs) < 6 else 2):
         began, result = time.perf_counter(), fit(data, len(runs), batch)
         runs.append((time.perf_counter() - began, work_of(result)))
     (first, *seconds), (_, *work) = zip(*runs)
@@ -62,7 +63,10 @@ def ours(job, with_answer):
     timing = Timing(np.median(seconds), np.median(np.divide(work, seconds)), first, fault)
     if with_answer and job.shrink > 1:
         result = fit(job.data(job.peer_shape), 0, batch)
-    return tuple(timing), (dict(result.estimate), dict(result.stderr))
+    estimate = dict(result.estimate)
+    if not batch and result.fitted.uncalibrated is not None:  # the peers sample the posterior itself
+        estimate = unflatten(result.fitted.shapes, np.median(result.fitted.uncalibrated, (0, 1)))
+    return tuple(timing), (estimate, dict(result.stderr))
 
 
 def run_peer(job, python, name):
@@ -105,8 +109,11 @@ def row(job, options):
     if found:
         name = max(found, key=lambda name: (not found[name].fault, found[name].rate))
         best, ratio = found[name], own.rate / found[name].rate
+        # Where no peer converges, its few effective draws would flatter us. It is then credited with as many as ours.
+        bound = best.fault == "did not converge"
+        ratio = best.seconds / own.seconds if bound else ratio
         name += f" ({best.fault})" * bool(best.fault) + " †" * (job.shrink > 1)
-        cells += [name, duration(best.seconds), f"{float(f'{ratio:.2g}'):,g}×"]
+        cells += [name, duration(best.seconds), "over " * bound + f"{float(f'{ratio:.2g}'):,g}×"]
     print("| " + " | ".join(cells) + " |", flush=True)
     for name, side in (found | {"jaxortho": own}).items() if options.verbose else ():
         figures = f"{side.rate:.4g} a second, {duration(side.seconds)}, first {duration(side.first)}"

@@ -85,4 +85,5 @@ def tolerance(problem: Problem) -> PerSet:
 def may_be_rough(size: int, rows: int, effort: Effort) -> bool:
     """Whether weighing the draws of a stand-in of this `size` costs less than sampling the next."""
     following = next((own for own in SIZES if size < own <= rows // 4), rows)
+    following = max(following, 2 * SIZES[1])  # where a polynomial is not precise, the smallest subsamples seldom are
     return effort.may_reweigh and 2 * effort.passes * following >= effort.draws * rows and rows <= MOST_ROWS_AT_ONCE
