@@ -206,7 +206,7 @@ def planes(options):
             ((low <= truth[name]) & (truth[name] <= high)).mean() for name, (low, high) in fits.interval().items()
         ]
         cells = f"{noisy}, {exact}", correlation, f"{rows:,}", sets, percent(covered), percent(fits.ok.mean())
-        print("", *cells, f"{time.perf_counter() - began:.0f} |", sep=" | ", flush=True)
+        print(f"| {' | '.join(map(str, cells))} | {time.perf_counter() - began:.0f} |", flush=True)
 
 
 def parser_of_studies(description, studies):

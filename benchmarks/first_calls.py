@@ -70,7 +70,7 @@ def curve(rng, bars, traits):
         name: (own.function, own.beta, own.span, own.predictors, own.bounds) for name, own in d.TIMED_CURVES.items()
     }
     known |= {name: (f, beta, (at[0] - 2, at[0] + 2), (), None) for name, (f, beta, at) in d.CURVES.items()}
-    columns = int(rng.integers(2, 9))
+    columns = int(rng.integers(2, 9))  # this curve is entered twice, as it stands for several
     known |= {
         f"waves in {columns}{copy}": (_sum_of_waves, (0.3, *np.linspace(1, 2, columns)), (-2, 2), (columns,), None)
         for copy in ("", " ")

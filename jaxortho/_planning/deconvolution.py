@@ -126,7 +126,9 @@ def deconvolved(surface: LineSurface, cloud: Cloud, source: RowSource, count: Pe
     noise = cloud.noise[:, noisy][:, :, noisy]
     centre = cloud.mean[:, noisy] - matvec(slopes, cloud.mean[:, list(surface.noiseless)])
     trend, cov = np.concatenate([centre[..., None], slopes], -1), without_noise(observed, noise)
-    root, share, before = np.linalg.cholesky(cov + noise), np.ones((len(count), 1, 1)), np.full(len(count), np.inf)
+    root: SetMatrices = np.linalg.cholesky(cov + noise)
+    before: PerSet = np.full(len(count), np.inf)
+    share = np.ones((len(count), 1, 1))
     for _ in range(_MOST_STEPS):
         sums = source.add(source.engine.each(partial(_sums, surface, trend, cov, root), source.read()))
         step = _step(sums, cov, root, count)

@@ -94,10 +94,8 @@ def _tolerance(rule: Quadrature, problem: Problem) -> float:
 
 def _may_suffice(rule: Quadrature, sharpness: PerSet) -> SetMask:
     """Still nodes cannot follow an integrand that narrows as the scatter falls. This is about their error on one."""
-    if rule.even:
-        error = 2 * np.exp(-0.5 * (np.pi * rule.points / rule.reach) ** 2 / (1 + sharpness))
-    else:
-        error = (sharpness / (2 + sharpness)) ** rule.points
+    of_a_grid = 2 * np.exp(-0.5 * (np.pi * rule.points / rule.reach) ** 2 / (1 + sharpness))
+    error = of_a_grid if rule.even else (sharpness / (2 + sharpness)) ** rule.points
     return ~(error > STILL_NODES_ERROR) | (not rule.still)
 
 

@@ -58,7 +58,8 @@ def judge_steps(drawn: Draws, final: bool) -> None:
     drawn.status.flag(Code.POOR_DRAWS, diverged > allowed, lambda m: f"{diverged[m]} draws diverged. {advice()}")
     energy = drawn.stats["energy"]
     cut_short = np.asarray((energy[..., 1:] == energy[..., :-1]).any((1, 2))) & ~drawn.status.ok  # it repeats draws
-    drawn.status.set(cut_short, Code.POOR_DRAWS, drawn.status.message[cut_short] + " Sampling used up its steps.")
+    for member in np.flatnonzero(cut_short).tolist():
+        drawn.status.set(member, Code.POOR_DRAWS, f"{drawn.status.message[member]} Sampling used up its steps.")
     if not final:
         accepted = np.asarray(drawn.stats["acceptance_rate"].mean(2).min(1))
         drawn.status.flag(Code.POOR_DRAWS, accepted < LEAST_ACCEPTANCE, "Too few steps were accepted.")
