@@ -294,5 +294,7 @@ BAR_KNOTS = 9
 ROWS_A_KNOT = 8  # with fewer, a knot pools its neighbours' rows, so that no row sets its own weight
 # A bias of half a standard error, squared, is worth its own sentence in the summary.
 NOTED_BIAS = 0.25
+# Draws with less than this share of their curvature's variance would pass that narrowness on to a corrected answer.
+NARROW_DRAWS = 0.85
 # A bound presses on a parameter once its transform gives this share of the posterior's precision.
 PRESSED_BY_A_BOUND = 0.05

@@ -315,3 +315,12 @@ def test_predictions_follow_the_calibrated_draws_and_say_where_scatter_is_uneven
     found, plain = (jo.predict(jo.fit(**data, rule=rule), 6.0, x_is="exact") for rule in (MAP, PLAIN))
     assert np.ptp(found.band()) > 1.7 * np.ptp(plain.band()) and "not even" in repr(found)
     assert not jo.predict(jo.fit(**simulate("uneven", 250), rule=MAP), 1.0).notes
+
+
+def test_a_corrected_curve_is_as_wide_as_its_correction_says():
+    """Here the draws are narrower than the mode's curvature along the axis that calibration stretches most."""
+    rng = np.random.default_rng(4)
+    true = 10 ** rng.uniform(0, 2, 60)
+    x, y = true * rng.normal(1, 0.15, 60), 3 * true**1.4 * rng.normal(1, 0.2, 60)
+    fit = jo.fit(x, y, model=jo.Curve(lambda x, b: b[0] * x ** b[1], [1, 1]))
+    assert fit.stderr["beta"][1] > 0.75 * fit.calibration.widening["beta"][1] * fit.fitted.uncalibrated[..., 1].std()

@@ -8,16 +8,22 @@ from jaxortho._inference.outcome import Outcome, describe
 from jaxortho._inference.problem import Problem
 from jaxortho._inference.target import values_at
 from jaxortho._model.posterior import Posterior
-from jaxortho._runtime.array_types import Mask, SetMatrices, SetPositions, SetVectors
-from jaxortho._runtime.arrays import diagonal, matvec, namespace, outer
+from jaxortho._runtime.array_types import Floats, Mask, SetMatrices, SetPositions, SetVectors
+from jaxortho._runtime.arrays import diagonal, matrix_function, matvec, namespace, outer
 from jaxortho._runtime.engine import Engine
+from jaxortho._thresholds import NARROW_DRAWS
 
 
 def adjusted(problem: Problem, engine: Engine, outcome: Outcome, at: Coordinates, change: Adjustment) -> Outcome:
     posterior, anchor, surface = problem.posterior, outcome.anchor, problem.posterior.of_surface
     assert anchor is not None
     move, root = matvec(at.root, change.move), anchor.root.copy()
-    root[:, surface] = _stretching(at, surface, change.stretch) @ root[:, surface]
+    stretch = change.stretch.copy()
+    if outcome.sampled is not None and len(moved := np.flatnonzero(change.move.any(1))):
+        stretch[moved] = stretch[moved] @ _back_to_width(
+            at.root[moved][:, surface], root[moved][:, surface], outcome.sampled[1][moved]
+        )
+    root[:, surface] = _stretching(at, surface, stretch) @ root[:, surface]
     if outcome.sampled is None:
         return _adjusted_optimum(problem, outcome, at, change, move, root)
     target, z = outcome.sampled
@@ -31,6 +37,15 @@ def adjusted(problem: Problem, engine: Engine, outcome: Outcome, at: Coordinates
         squares = xp.maximum(xp.minimum(squares, 2 * high - squares), low)
         values = xp.concatenate([values[..., : sigma.start], xp.sqrt(squares), values[..., sigma.stop :]], -1)
     return outcome._replace(values=values, uncalibrated=outcome.values)
+
+
+def _back_to_width(coordinates: SetMatrices, root: SetMatrices, z: Floats) -> SetMatrices:
+    """A stretch takes the draws to be as wide as the curvature says. This widens them where they fall well short."""
+    own = np.asarray(z).reshape(len(z), -1, z.shape[-1]) @ (np.linalg.pinv(coordinates) @ np.nan_to_num(root)).mT
+    own = own - own.mean(1, keepdims=True)
+    return matrix_function(
+        own.mT @ own / own.shape[1], lambda sizes: np.where(sizes < NARROW_DRAWS, np.maximum(sizes, 0.1) ** -0.5, 1.0)
+    )
 
 
 def _stretching(at: Coordinates, surface: Mask, stretch: SetMatrices) -> SetMatrices:
