@@ -54,7 +54,7 @@ def _solve(problem: Problem, runner: KernelRunner, at: Coordinates, plan: Plan) 
         steps, joint = _newton_steps(equations, own_noise.unknowns, free)
         # With limits the smoothed weighting has too much stencil error to judge the other by.
         if number == 0 and runner.sample.limit is None:
-            smoothed |= _disagree(steps[..., :size], joint[..., :size, :size])
+            smoothed |= _disagree(steps[..., :size], joint[..., :size, :size], runner.rows)
         each, which = np.arange(len(going)), smoothed[going].astype(int)
         step, cov[going] = steps[each, which], joint[each, which, which]
         # No further than one row could tell, than the trend is linear, or than leaves the bars a twentieth.
@@ -142,9 +142,13 @@ def _inverse(matrices: Floats) -> Floats:
     return np.where(usable, np.linalg.inv(np.where(usable, matrices, np.eye(matrices.shape[-1]))), np.nan)
 
 
-def _disagree(steps: SetMatrices, joint: Floats) -> SetMask:
-    """Hausman's test. A difference of a seventh of a standard error counts as none."""
+def _disagree(steps: SetMatrices, joint: Floats, rows: PerSet) -> SetMask:
+    """Hausman's test. A difference of a seventh of a standard error counts as none.
+
+    The covariance comes from the rows, so with many parameters the statistic is Hotelling's, and no chi-square.
+    """
     gap, size = np.nan_to_num(steps[:, 0] - steps[:, 1]), steps.shape[-1]
     cov = 1.02 * joint[:, 0, 0] + joint[:, 1, 1] - joint[:, 0, 1] - joint[:, 1, 0]
     squares = (gap * np.linalg.solve(np.nan_to_num(cov) + 1e-9 * np.eye(size), gap[..., None])[..., 0]).sum(1)
-    return squares > scipy.special.chdtri(size, DISAGREEMENT)
+    spare = np.maximum(rows - size, 1)
+    return squares * spare / (size * (rows - 1)) > scipy.special.fdtri(size, spare, 1 - DISAGREEMENT)

@@ -20,6 +20,7 @@ import scipy.special
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
 from jaxortho._model.likelihood import Likelihood, Surface
+from jaxortho._model.normal_tail import log_tail
 from jaxortho._model.row_matrices import Factor
 from jaxortho._parameters.shapes import Shapes, Values, unflatten
 from jaxortho._runtime.array_types import UNUSED, Floats, Numbers, OverRows, PerRow
@@ -88,11 +89,11 @@ def censored_moments(e: OverRows, limit: Numbers) -> TailMoments:
     """For a limit, e is that of the value given, and the true residual is a normal cut off there."""
     xp = namespace(e)
     inside = -limit * e
-    log_tail = (scipy.special if xp is np else jax.scipy.special).log_ndtr(inside)
-    mills = xp.exp(-0.5 * (inside * inside + math.log(2 * math.pi)) - log_tail)
+    tail = scipy.special.log_ndtr(inside) if xp is np else log_tail(inside)
+    mills = xp.exp(-0.5 * (inside * inside + math.log(2 * math.pi)) - tail)
     slope = mills * (inside + mills)
     measured = (e, 1.0, e * e - 1, 2 * e, -0.5 * e * e)
-    beyond = (limit * mills, slope, -inside * mills, limit * (mills - inside * slope), log_tail)
+    beyond = (limit * mills, slope, -inside * mills, limit * (mills - inside * slope), tail)
     return TailMoments(*(xp.where(limit == 0, *pair) for pair in zip(measured, beyond)))
 
 

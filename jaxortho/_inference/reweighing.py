@@ -11,20 +11,17 @@ import numpy as np
 from jaxortho._inference.diagnostics import verdict_on_chains
 from jaxortho._inference.passes import log_densities_on_all_rows
 from jaxortho._inference.problem import Problem
-from jaxortho._inference.target import Draws, Target, resample
+from jaxortho._inference.target import Draws, Target, far_points, resample
 from jaxortho._runtime.array_types import Array, SetMask
 from jaxortho._runtime.arrays import namespace
 from jaxortho._runtime.progress import stage
-from jaxortho._thresholds import FAR_TAIL, FAR_TAIL_DENSITY, LEAST_KEPT_SHARE, MOST_WEIGHT
+from jaxortho._thresholds import FAR_TAIL_DENSITY, LEAST_KEPT_SHARE, MOST_WEIGHT
 
 
 def ends_soon(problem: Problem, target: Target) -> SetMask:
     """Weights do not show a tail that no draw reaches. So look far along each parameter's ridge, on both sides."""
-    parameter_map = problem.posterior.parameter_map
-    ridges = target.root[:, parameter_map.sampled_entries]
-    ridges = ridges / np.linalg.norm(ridges, axis=-1, keepdims=True)
-    mirrored = parameter_map.kinds[parameter_map.sampled_entries] == "folded"
-    far = target.positions(FAR_TAIL * np.concatenate([ridges, -ridges[:, ~mirrored]], 1))
+    ridges = target.root[:, problem.posterior.parameter_map.sampled_entries]
+    far = target.positions(far_points(problem.posterior, ridges / np.linalg.norm(ridges, axis=-1, keepdims=True)))
     return ~(log_densities_on_all_rows(problem, far) - target.peak[:, None] > np.log(FAR_TAIL_DENSITY)).any(1)
 
 

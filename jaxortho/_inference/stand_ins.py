@@ -100,9 +100,14 @@ def likely_target(problem: Problem, effort: Effort) -> Target:
     return whole._replace(rows=problem.source.whole())
 
 
-def draw_with_stand_ins(problem: Problem, mode: Optimum, draw: Draw, effort: Effort) -> Draws:
-    """Draws from the cheapest stand-in that passes the check or can be reweighed, or else from all rows."""
-    (whole, bend), count, most = whitened(problem, mode), problem.member_count, rows_in_a_pass(problem)
+def draw_with_stand_ins(
+    problem: Problem, mode: Optimum, whole: Target, bend: SetVectors, draw: Draw, effort: Effort
+) -> Draws:
+    """Draws from the cheapest stand-in that passes the check or can be reweighed, or else from all rows.
+
+    `whole` and `bend` are `whitened` at the `mode`.
+    """
+    count, most = problem.member_count, rows_in_a_pass(problem)
     result, pending, plans = None, np.ones(count, bool), rounds(problem, whole.root.shape[2], effort)
     bounded, tried = cache(lambda: ends_soon(problem, whole)), np.zeros(count, bool)
     for plan in plans:
@@ -121,7 +126,8 @@ def draw_with_stand_ins(problem: Problem, mode: Optimum, draw: Draw, effort: Eff
             if not len(hopeful):
                 continue
             trying, target = entered[hopeful], take(target, hopeful)
-            drawn, passed = _checked(problem.take(trying), target, draw(target, trying), rough)
+            may_reweigh = (lambda own=trying: bounded()[own]) if rough else None
+            drawn, passed = _checked(problem.take(trying), target, draw(target, trying), may_reweigh)
             result, pending[trying] = put(result, trying, drawn, count), ~(passed | final)
             tried[trying] |= plan is plans[-1]
             if not pending.any():
@@ -134,15 +140,19 @@ def draw_with_stand_ins(problem: Problem, mode: Optimum, draw: Draw, effort: Eff
     return put(result, left, drawn, count)
 
 
-def _checked(problem: Problem, target: Target, drawn: Draws, may_reweigh: bool) -> tuple[Draws, SetMask]:
-    """The draws, reweighed where need be, and which data sets' draws are those of the posterior."""
+def _checked(
+    problem: Problem, target: Target, drawn: Draws, may_reweigh: Callable[[], SetMask] | None
+) -> tuple[Draws, SetMask]:
+    """The draws, reweighed where need be, and which are now the posterior's. `may_reweigh` costs a pass."""
     error = _measured_error(problem, target, drawn)
     passed = error < tolerance(problem)
-    weighed = ~passed & may_reweigh & (error < ROUGH_STAND_IN) & drawn.status.ok
+    weighed = ~passed & (error < ROUGH_STAND_IN) & drawn.status.ok
+    weighed &= may_reweigh() if may_reweigh and weighed.any() else False
     if len(rough := np.flatnonzero(weighed)):
         exact, passed[rough] = reweighed(problem.take(rough), *take((target, drawn), rough))
         drawn, error[rough] = put(drawn, rough, exact, len(error)), np.where(passed[rough], 0.0, error[rough])
-    drawn.diagnostics.update(subsample_error=error, subsample_rows=np.full(len(error), target.size), reweighed=weighed)
+    sizes = np.full(len(error), target.size)
+    drawn.diagnostics.update(subsample_error=error, subsample_rows=sizes, reweighed=weighed & passed)
     drawn.status.flag(Code.INEXACT, ~passed, "No subsample stands in for all rows here. Try exact=True.")
     return drawn, passed
 

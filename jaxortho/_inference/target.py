@@ -15,7 +15,7 @@ from jaxortho._runtime.array_types import Array, Floats, PerSet, SetMatrices, Se
 from jaxortho._runtime.arrays import diagonal, inverse_root, lower_root, namespace
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.status import Status
-from jaxortho._thresholds import FOLLOWING_DAMPING
+from jaxortho._thresholds import FAR_TAIL, FOLLOWING_DAMPING
 
 
 class Target(NamedTuple):
@@ -81,6 +81,12 @@ def unsampled_root(posterior: Posterior, hessian: SetMatrices, jacobian: SetMatr
     return jacobian[..., follows] @ inverse_root(hessian[:, follows][..., follows]) if follows.any() else None
 
 
+def far_points(posterior: Posterior, directions: Floats) -> Floats:
+    """Both ways along each parameter's direction, (..., sampled, sampled), but not to a sigma's mirror image."""
+    folded = posterior.parameter_map.kinds[posterior.parameter_map.sampled_entries] == "folded"
+    return FAR_TAIL * np.concatenate([directions, -directions[..., ~folded, :]], -2)
+
+
 def whitened_log_density(posterior: Posterior, target: Target, z: Floats) -> Floats:
     away = z * diagonal(target.root) if posterior.likelihood.uncorrelated else target.away(z)
     total = posterior.log_density(target.centre + away, target.constants, target.rows) - target.peak
@@ -116,3 +122,8 @@ def resample(weight: SetVectors, size: int, offset: float) -> np.ndarray:
     ends[:, -1] = size
     index = np.repeat(np.tile(np.arange(points), members), np.diff(ends, prepend=0).ravel())
     return index.reshape(members, size)
+
+
+def resample_shuffled(weight: SetVectors, size: int, rng: np.random.Generator) -> np.ndarray:
+    """For points that are no chain, so that any part of the draws is a fair sample too."""
+    return resample(weight, size, rng.random())[:, rng.permutation(size)]

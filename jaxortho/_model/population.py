@@ -165,12 +165,18 @@ def detrended(likelihood: Any, cov: Floats) -> tuple[Floats, Floats]:
     return trend, cov[..., noisy[:, None], noisy] - trend @ across.mT
 
 
-def without_noise(observed: Floats, noise: Floats, least: float = 0.1) -> Floats:
-    """`observed - noise`, but nowhere less than the share `least` of `observed`."""
+def shares_of_noise(observed: Floats, noise: Floats) -> tuple[Floats, Floats]:
+    """The noise's rising shares of the `observed` covariance, and a root of that whose columns are their axes."""
     root = np.linalg.cholesky(observed + 1e-14 * np.eye(observed.shape[-1]))
     inverse = np.linalg.inv(root)
-    noise_share, axes = np.linalg.eigh(inverse @ noise @ inverse.mT)
-    root = root @ axes * np.sqrt(np.maximum(1 - noise_share, least))[..., None, :]
+    shares, axes = np.linalg.eigh(inverse @ noise @ inverse.mT)
+    return shares, root @ axes
+
+
+def without_noise(observed: Floats, noise: Floats, least: float = 0.1) -> Floats:
+    """`observed - noise`, but nowhere less than the share `least` of `observed`."""
+    shares, root = shares_of_noise(observed, noise)
+    root = root * np.sqrt(np.maximum(1 - shares, least))[..., None, :]
     return root @ root.mT
 
 

@@ -15,7 +15,7 @@ from jaxortho._model.curve import CurveSurface
 from jaxortho._model.function_surface import FunctionSurface
 from jaxortho._model.implicit import ImplicitSurface
 from jaxortho._model.noise import GaussianNoise
-from jaxortho._model.population import POPULATION_NAMES, FlatPopulation, population_with
+from jaxortho._model.population import FlatPopulation, population_with
 from jaxortho._parameters.building import Parameter
 from jaxortho._parameters.choices import Choices
 from jaxortho._parameters.needs import FOR_A_MODE, FOR_LEAST_SQUARES, Needs
@@ -98,8 +98,7 @@ def plan_curve(request: Request, overview: Overview, source: RowSource) -> Itera
             population=population_with(int(components[members[0]])),
             function=function,
         )
-        wide = too_wide_to_sample(surface, needs, take(telling, members), count[members])
-        wide &= not Choices(model).mentions(*POPULATION_NAMES)
+        wide = too_wide_to_sample(surface, needs, Choices(model), take(telling, members), count[members])
         for subset in groups(wide):
             chosen = members[subset]
             own_starts, *own = take((starts, overview, frame, sample), chosen)

@@ -49,11 +49,11 @@ def given_x(problem: Problem, cloud: Cloud, normal: SetVectors, scatter: PerSet)
     constants = constants._replace(
         extra=_constants(surface, population, constants.frame, problem.sample, normal, scatter)
     )
-    before_population = places(problem.posterior.shapes)["x_mean"].start
-    unsampled = np.pad(
-        _population_doubt(surface, population, constants.frame), ((0, 0), (before_population, 0), (0, 0))
-    )
-    return replace(problem, constants=constants, source=source, sample=sample, status=status, unsampled=unsampled)
+    problem = replace(problem, constants=constants, source=source, sample=sample, status=status)
+    if source.engine.batch:  # it keeps no population
+        return problem
+    doubt, before = _population_doubt(surface, population, constants.frame), places(problem.posterior.shapes)["x_mean"]
+    return replace(problem, unsampled=np.pad(doubt, ((0, 0), (before.start, 0), (0, 0))))
 
 
 def _rows_given_x(surface: LineSurface, population: Deconvolved, rows: Rows) -> Rows:

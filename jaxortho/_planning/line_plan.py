@@ -120,8 +120,7 @@ def plan_line(request: Request, overview: Overview, source: RowSource) -> Iterat
         reduced = bool(alike[first]) and Shortcut.MOMENTS in surface.shortcuts
         if reduced and bare[first] and components[first] == 1 and not choices.mentions(*POPULATION_NAMES):
             surface = replace(surface, population=IntegratedPopulation(maximised=not needs.priors))
-        wide = too_wide_to_sample(surface, needs, take(telling, members), count[members])
-        wide &= not choices.mentions(*POPULATION_NAMES)
+        wide = too_wide_to_sample(surface, needs, choices, take(telling, members), count[members])
         for subset in groups(wide):
             chosen, is_wide = members[subset], bool(wide[subset[0]])
             kind = LineGivenX(**vars(surface)) if is_wide and may_integrate(surface) else surface

@@ -5,8 +5,9 @@ import numpy as np
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
 from jaxortho._model.likelihood import Surface
-from jaxortho._model.population import detrended, without_noise
+from jaxortho._model.population import POPULATION_NAMES, detrended, shares_of_noise, without_noise
 from jaxortho._parameters.building import Parameter
+from jaxortho._parameters.choices import Choices
 from jaxortho._parameters.needs import Needs
 from jaxortho._parameters.parameter_map import Role
 from jaxortho._parameters.priors import LogNormal, Normal
@@ -31,10 +32,11 @@ from jaxortho._thresholds import (
 )
 
 
-def too_wide_to_sample(surface: Surface, needs: Needs, telling: Rows, count: PerSet) -> SetMask:
+def too_wide_to_sample(surface: Surface, needs: Needs, choices: Choices, telling: Rows, count: PerSet) -> SetMask:
     """Of one Gaussian: always where sampling it would take minutes, and sooner where that changes nothing."""
     noisy, exact = len(surface.noisy), len(surface.noiseless)
-    if surface.population.components != 1 or needs.own_values or needs.exact_density:
+    stated = choices.mentions(*POPULATION_NAMES)
+    if surface.population.components != 1 or needs.own_values or needs.exact_density or stated:
         return np.zeros(len(count), bool)
     may_approximate = needs.unbounded and not needs.every_parameter
     if noisy > (MOST_SAMPLED_PREDICTORS if may_approximate else MOST_EXACT_PREDICTORS):
@@ -43,8 +45,7 @@ def too_wide_to_sample(surface: Surface, needs: Needs, telling: Rows, count: Per
         return np.zeros(len(count), bool)
     cloud = cloud_of(telling, precision_weights(telling))
     observed, noise = detrended(surface, cloud.cov)[1], cloud.noise[:, surface.noisy][:, :, surface.noisy]
-    inverse = np.linalg.inv(np.linalg.cholesky(observed + 1e-14 * np.eye(noisy)))
-    noise_share, spare = np.linalg.eigvalsh(inverse @ noise @ inverse.mT)[:, -1], np.maximum(count - exact, 1.0)
+    noise_share, spare = shares_of_noise(observed, noise)[0][:, -1], np.maximum(count - exact, 1.0)
     # What the population leaves in doubt goes with the noise's share of x, and with the predictors for each row.
     few_rows = noise_share / (1 - noise_share) * noisy / spare > POPULATION_IN_DOUBT
     clear = 1 - noise_share > CLEAR_OF_THE_NOISE * noise_share * np.sqrt(2 / spare)

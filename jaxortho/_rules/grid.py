@@ -13,7 +13,7 @@ from jaxortho._data.columns import numbers
 from jaxortho._data.rows import Rows
 from jaxortho._inference.outcome import Outcome
 from jaxortho._inference.problem import Problem
-from jaxortho._inference.target import Target, resample, values_at
+from jaxortho._inference.target import Target, resample_shuffled, values_at
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
 from jaxortho._parameters.choices import spellings_of
@@ -122,8 +122,7 @@ def _over_the_grid(rule: Grid, problem: Problem, run: Run) -> Outcome:
         margin = probability.reshape(-1, *shape).sum(tuple({*range(1, len(shape) + 1)} - {axis + 1}))
         name = list(rule.values)[axis]
         status.flag(Code.GRID_MISSED, _misses(grid[axis], margin, low[:, entry], high[:, entry]), _MISSED.format(name))
-    rng = np.random.default_rng(run.seed)
-    z = points(resample(probability, GRID_DRAWS, rng.random())[:, rng.permutation(GRID_DRAWS)])[:, None]
+    z = points(resample_shuffled(probability, GRID_DRAWS, np.random.default_rng(run.seed)))[:, None]
     identity = Target(constants, problem.sample, np.zeros((1, len(order))), np.eye(len(order))[None], UNUSED)
     values = values_at(problem.source.engine, posterior, identity, z)
     return Outcome(values, status, {"probability": probability.reshape(-1, *shape)})

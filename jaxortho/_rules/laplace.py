@@ -15,7 +15,7 @@ import numpy as np
 import scipy.special
 
 from jaxortho._inference.learnt_map import identity, mapped
-from jaxortho._inference.target import Draws, Target, log_densities, resample, values_at
+from jaxortho._inference.target import Draws, Target, far_points, log_densities, resample_shuffled, values_at
 from jaxortho._model.posterior import Posterior
 from jaxortho._rules.nuts import NUTS
 from jaxortho._rules.rule import Run
@@ -25,7 +25,7 @@ from jaxortho._runtime.arrays import matrix_function, put, take
 from jaxortho._runtime.exceptions import require_choice, require_count
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Status
-from jaxortho._thresholds import FAR_TAIL, FAR_TAIL_DENSITY, GOOD_PROPOSAL, LEAST_GOOD_PROPOSAL, PROPOSAL_REFITS
+from jaxortho._thresholds import FAR_TAIL_DENSITY, GOOD_PROPOSAL, LEAST_GOOD_PROPOSAL, PROPOSAL_REFITS
 
 
 @dataclass(frozen=True)
@@ -90,12 +90,6 @@ def _student(rng: np.random.Generator, draws: int, size: int) -> tuple[Floats, F
     return t, -(freedom + size) / 2 * np.log1p(np.square(t).sum(1) / freedom)
 
 
-def _far_points(posterior: Posterior) -> Floats:
-    """Both ways along each axis, but not to a folded sigma's mirror image."""
-    folded = posterior.parameter_map.kinds[posterior.parameter_map.sampled_entries] == "folded"
-    return FAR_TAIL * np.vstack([np.eye(len(folded)), -np.eye(len(folded))[~folded]])
-
-
 def _refitted(learnt_map: SetMatrices, t: Floats, weight: SetVectors) -> SetMatrices:
     """The affine map to the weighted draws' mean and covariance. Few effective draws change it little."""
     size, mean = t.shape[1], weight @ t
@@ -114,7 +108,7 @@ def _by_importance(rule: Laplace, posterior: Posterior, target: Target, run: Run
     rng, size, count = np.random.default_rng(run.seed), target.root.shape[2], len(target.root)
     (t, log_proposal), work = _student(rng, rule.draws, size), target.work(posterior)
     # A few of the points look far out along the axes instead, and get no weight.
-    far = _far_points(posterior)[: rule.draws // 8]
+    far = far_points(posterior, np.eye(size))[: rule.draws // 8]
     probes = np.linspace(0, rule.draws - 1, len(far) + 2).astype(int)[1:-1]
     t[probes], log_proposal[probes] = far, 1e30
     own, learnt_map = run.engine.for_work(count * work * 32), identity(count, size, False).copy()
@@ -130,7 +124,7 @@ def _by_importance(rule: Laplace, posterior: Posterior, target: Target, run: Run
             log_density, weight, k = put((log_density, weight, k), poor, weigh(poor), count)
     ess = 1 / np.square(weight).sum(1)
     reached = ends & (ess > LEAST_GOOD_PROPOSAL * rule.draws)
-    chosen = resample(weight, rule.draws, rng.random())[:, rng.permutation(rule.draws)]
+    chosen = resample_shuffled(weight, rule.draws, rng)
     z = ((jnp.asarray(t) if own.accelerated else t)[chosen] @ learnt_map[..., :-1].mT + learnt_map[:, None, :, -1])[
         :, None
     ]

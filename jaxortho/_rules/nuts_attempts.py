@@ -51,14 +51,12 @@ def budget_of(rule: NUTS, posterior: Posterior, target: Target, attempt: Attempt
     return min(max(2 * usual, affordable), _most_steps(rule, posterior, target))
 
 
-def judge_steps(drawn: Draws, final: bool) -> None:
+def judge_steps(drawn: Draws, cut_short: SetMask, final: bool) -> None:
     """Adds to the verdict on the chains. Until the `final` attempt, any doubt is worth another."""
     diverged = drawn.diagnostics["divergences"] = np.asarray(drawn.stats["diverging"].sum((1, 2))).astype(int)
     allowed = DIVERGENT_SHARE * drawn.stats["diverging"][0].size if final else 0
     drawn.status.flag(Code.POOR_DRAWS, diverged > allowed, lambda m: f"{diverged[m]} draws diverged. {advice()}")
-    energy = drawn.stats["energy"]
-    cut_short = np.asarray((energy[..., 1:] == energy[..., :-1]).any((1, 2))) & ~drawn.status.ok  # it repeats draws
-    for member in np.flatnonzero(cut_short).tolist():
+    for member in np.flatnonzero(cut_short & ~drawn.status.ok).tolist():
         drawn.status.set(member, Code.POOR_DRAWS, f"{drawn.status.message[member]} Sampling used up its steps.")
     if not final:
         accepted = np.asarray(drawn.stats["acceptance_rate"].mean(2).min(1))

@@ -24,7 +24,7 @@ from jaxortho._model.posterior import Posterior
 from jaxortho._rules.nuts import NUTS
 from jaxortho._rules.nuts_attempts import ATTEMPTS, Attempt, budget_of, half_orbit, is_hopeless, judge_steps
 from jaxortho._rules.sampler import judged_chains
-from jaxortho._runtime.array_types import Array, Floats, Mask, Numbers, PerSet, SetMatrices, SetVectors
+from jaxortho._runtime.array_types import Array, Floats, Mask, Numbers, PerSet, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.arrays import namespace, put, take
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.progress import stage
@@ -127,16 +127,16 @@ def _run(
         if first < total:
             jax.block_until_ready(carried)
             length *= 3 if time.perf_counter() - began < 0.2 else 1
-    return _stretched(records.reshape(members, chains, setting.draws, -1))
+    return records.reshape(members, chains, setting.draws, -1)
 
 
-def _stretched(records: Floats) -> Floats:
-    """A chain that stopped early repeats each of its draws, so that its diagnostics count only those."""
+def _stretched(records: Floats) -> tuple[Floats, SetMask]:
+    """A chain that stopped early repeats its draws, so that its diagnostics count only those. Also where one did."""
     xp, draws = namespace(records), records.shape[2]
     made = np.asarray((records[..., -1] > 0).sum(-1, keepdims=True))  # a step size is never 0
-    if (made == draws).all():
-        return records
-    return xp.take_along_axis(records, xp.asarray(np.arange(draws) * made // draws)[..., None], 2)
+    if (cut_short := (made < draws).any((1, 2))).any():
+        records = xp.take_along_axis(records, xp.asarray(np.arange(draws) * made // draws)[..., None], 2)
+    return records, cut_short
 
 
 def _start(
@@ -186,12 +186,13 @@ def run_chains(rule: NUTS, engine: Engine, posterior: Posterior, target: Target,
     pending, size, learnt_map = np.arange(count), target.root.shape[2], _identity_map(posterior, target)
     for number, attempt in enumerate(ATTEMPTS):
         own, records = _start(rule, engine, posterior, target, learnt_map, seeds[pending], number, sys.maxsize)
+        records, cut_short = _stretched(records)
         z = records[..., : -len(STATS)]
         if number and learnt_map is not None:
             z = np.stack([mapped(*each) for each in zip(learnt_map, np.asarray(z))])
         stats = {name: records[..., index - len(STATS)] for index, name in enumerate(STATS)}
         drawn = judged_chains(own, posterior, target, z, stats)
-        judge_steps(drawn, attempt is ATTEMPTS[-1])
+        judge_steps(drawn, cut_short, attempt is ATTEMPTS[-1])
         drawn.diagnostics["attempts"] = np.full(len(pending), number + 1)
         result = put(result, pending, drawn, count)
         # Chains that climbed far above the mode have found a flaw in the polynomial, which no tuning cures.

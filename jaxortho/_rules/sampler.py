@@ -64,11 +64,13 @@ class Sampler(CalibratedRule):
         def draw(target: Target, members: Indices) -> Draws:
             return self.draw(posterior, target, run.take(finite[members]))
 
-        drawn = draw_with_stand_ins(problem.take(finite), take(mode, finite), draw, self.effort(problem))
+        target, bend = whitened(problem, mode)
+        drawn = draw_with_stand_ins(
+            problem.take(finite), *take((mode, target, bend), finite), draw, self.effort(problem)
+        )
         drawn, status = put(None, finite, drawn, problem.member_count), problem.status.copy()
         status.adopt(failures, ~mode.local.finite | self.rests_on_the_mode)
         status.adopt(drawn.status)
-        target, _ = whitened(problem, mode)
         anchor = anchor_at(problem, mode, target.root)
         outcome = Outcome(drawn.values, status, drawn.diagnostics, stats=drawn.stats, anchor=anchor)
         following = unsampled_root(posterior, mode.local.hessian, anchor.jacobian)

@@ -28,9 +28,8 @@ class Snapshot:
         self.constants = [np.array(own) if isinstance(own, np.ndarray) else own for own in traced.consts]
         if hasattr(self.jaxpr, "consts"):  # on newer JAX they are part of the jaxpr
             self.jaxpr = self.jaxpr.replace(consts=self.constants)
-        self.primitives = {equation.primitive.name for jaxpr in _nested(traced) for equation in jaxpr.eqns}
-        self.identity = _identity(traced)
         equations = [equation for jaxpr in _nested(traced) for equation in jaxpr.eqns]
+        self.primitives, self.identity = {equation.primitive.name for equation in equations}, _identity(traced)
         self.width = max((own.aval.size for equation in equations for own in equation.outvars), default=1)
         self.cost = sum(map(_cost, equations))
         numbers = [*self.constants, *(getattr(own, "val", 0) for equation in equations for own in equation.invars)]
