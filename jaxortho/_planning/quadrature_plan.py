@@ -38,7 +38,7 @@ _CHECKS = {1: [[(0, 96), (2, 48)], [(0, 600)]], 2: [[(1, 20), (0, 48)]], 3: [[(1
 
 def ladder(noisy: int, exact_gradient: bool, function: UserFunction) -> list[tuple[Quadrature, Quadrature]]:
     """Pairs of a rule to try and a finer one to check it against, in the order of trying."""
-    rules = _RULES[min(noisy, 4)] + [_still(64), _still(256)] * (noisy == 1 and function.wide)
+    rules = _RULES[min(noisy, 4)] + [*map(_still, (64, 128, 256))] * (noisy == 1 and function.wide)
     # A tangent may lead outside the domain, and its derivative written out for several predictors is slow to compile.
     if function.may_have_edge or (exact_gradient and 1 < noisy <= FEW_VARIABLES):
         # A search takes its place. The gradient then holds the nodes still, which shows where those are few.
