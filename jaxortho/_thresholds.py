@@ -143,8 +143,8 @@ QUADRATURE_TOLERANCE = 0.05
 QUADRATURE_FOR_AN_OPTIMUM = 3e-4
 # Nodes that do not move are tried only where a typical row's integral should be off by less than this.
 STILL_NODES_ERROR = 0.003
-# Beyond this, not even the finest rule gives numbers that are worth its time.
-NEARLY_INTEGRATED = 0.5
+# Beyond this, or where a pass would take so long, not even the finest rule gives numbers that are worth its time.
+NEARLY_INTEGRATED, NEARLY_INTEGRATED_SECONDS = 0.5, 0.01
 # How far a stand-in for all rows may move it. That is near the Monte Carlo error.
 STAND_IN_TOLERANCE = 0.02
 # Up to this error a stand-in is still worth sampling, if each draw is then weighed by the exact density.
@@ -168,6 +168,9 @@ HOPELESS_SHARE = 0.02
 # They get no last attempt if a draw is estimated to take this long. And no chain of 1,000 draws on a few thousand rows
 # may take longer than the second, which keeps a whole fit to a minute or so.
 COSTLY_DRAW_SECONDS, MOST_CHAIN_SECONDS = 2e-4, 12
+# Where a draw on all those rows would take this long, that time gives too few. A rough stand-in's draws are then nearer
+# to the posterior, though the fit is not ok.
+OUT_OF_REACH_SECONDS = 0.04
 # A chain that accepts less has a step that is too long for part of the posterior.
 LEAST_ACCEPTANCE = 0.5
 # A log density this far above the mode's comes from a flaw in the stand-in.

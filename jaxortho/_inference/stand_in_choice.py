@@ -8,7 +8,7 @@ from jaxortho._inference.passes import POINTS_A_PASS
 from jaxortho._inference.polynomial import Form, term_count
 from jaxortho._inference.problem import Problem
 from jaxortho._runtime.array_types import PerSet
-from jaxortho._thresholds import QUADRATURE_TOLERANCE, STAND_IN_TOLERANCE
+from jaxortho._thresholds import OUT_OF_REACH_SECONDS, QUADRATURE_TOLERANCE, SAMPLE_ROWS, STAND_IN_TOLERANCE
 
 SIZES = (64, 256, 1024, 8192, 65536, 524288)  # of subsamples
 MOST_ROWS_AT_ONCE = 2**24
@@ -80,6 +80,14 @@ def tolerance(problem: Problem) -> PerSet:
     if problem.quadrature_error is None:
         return np.full(problem.member_count, STAND_IN_TOLERANCE)
     return np.sqrt(STAND_IN_TOLERANCE**2 + np.fmax(QUADRATURE_TOLERANCE**2 - problem.quadrature_error**2, 0.0))
+
+
+def out_of_reach(rows: int, seconds: float, effort: Effort) -> bool:
+    """Whether chains on all rows, at so many `seconds` a pass, would run out of steps long before they agree."""
+    return (
+        effort.may_reweigh
+        and effort.passes * seconds > OUT_OF_REACH_SECONDS * max(rows / SAMPLE_ROWS, 1) * effort.draws
+    )
 
 
 def may_be_rough(size: int, rows: int, effort: Effort) -> bool:

@@ -20,6 +20,7 @@ from jaxortho._inference.stand_in_choice import (
     Effort,
     Round,
     may_be_rough,
+    out_of_reach,
     rounds,
     rows_in_a_pass,
     tolerance,
@@ -110,11 +111,13 @@ def draw_with_stand_ins(
     count, most = problem.member_count, rows_in_a_pass(problem)
     result, pending, plans = None, np.ones(count, bool), rounds(problem, whole.root.shape[2], effort)
     bounded, tried = cache(lambda: ends_soon(problem, whole)), np.zeros(count, bool)
+    cheapest = None
     for plan in plans:
         entered = np.flatnonzero(pending)
         own = take((mode, whole, bend), entered)
         for target, expected in _candidates(plan, problem.take(entered), *own):
             rough = may_be_rough(target.size, most, effort)
+            cheapest = (entered, target) if plan is plans[-1] and not cheapest else cheapest
             promising = expected < tolerance(problem)[entered]
             if rough and plan is plans[-1] and (~promising & (expected < ROUGH_STAND_IN)).any():
                 # Where a rough one has failed, the posterior is hard, and few rows save too little to try again.
@@ -132,8 +135,11 @@ def draw_with_stand_ins(
             tried[trying] |= plan is plans[-1]
             if not pending.any():
                 return result
-    left = np.flatnonzero(pending)
-    drawn = draw(take(whole._replace(rows=problem.source.whole()), left), left)
+    left, on_all_rows = np.flatnonzero(pending), whole._replace(rows=problem.source.whole())
+    if cheapest and out_of_reach(on_all_rows.size, on_all_rows.seconds(problem.posterior), effort):
+        target = take(cheapest[1], np.searchsorted(cheapest[0], left))
+        return put(result, left, _checked(problem.take(left), target, draw(target, left), None)[0], count)
+    drawn = draw(take(on_all_rows, left), left)
     drawn.diagnostics.update(
         subsample_error=np.zeros(len(left)), subsample_rows=np.zeros(len(left), int), reweighed=left < 0
     )

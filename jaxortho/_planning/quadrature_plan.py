@@ -18,6 +18,7 @@ from jaxortho._runtime.array_types import Array, PerSet, SetMask, SetMatrices, S
 from jaxortho._runtime.status import Code
 from jaxortho._thresholds import (
     NEARLY_INTEGRATED,
+    NEARLY_INTEGRATED_SECONDS,
     QUADRATURE_FOR_AN_OPTIMUM,
     QUADRATURE_TOLERANCE,
     SAMPLE_ROWS,
@@ -80,8 +81,9 @@ def with_quadrature(
             pending &= ~settled
             yield from posed(candidate, settled)
     problem.status.flag(Code.INEXACT, pending, lambda member: _failure(log_density(finest)[member]))
-    # Such a fit is not ok whatever follows, so the finest rule's time is spent only where it comes near.
-    near = pending & (error < NEARLY_INTEGRATED)
+    # Such a fit is not ok whatever follows, so the finest rule's time is spent only where it comes near, and is short.
+    a_pass = 1e-9 * trial.sample.size * finest.cost(len(surface.noisy), surface.function)
+    near = pending & (error < NEARLY_INTEGRATED) & (a_pass < NEARLY_INTEGRATED_SECONDS)
     yield from posed(finest, near)
     yield from posed(cheapest, pending & ~near | problem.no_answer | problem.perfect_fit)
 
