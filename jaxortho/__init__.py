@@ -4,12 +4,14 @@ from jaxortho import plot
 from jaxortho._api import LogDensity, fit, fit_many, log_density
 from jaxortho._data.constructors import dataset, from_chunks
 from jaxortho._data.dataset import Dataset
+from jaxortho._data.replicates import replicates
 from jaxortho._examples import standard_example
 from jaxortho._families.curve import Curve, Implicit
 from jaxortho._families.custom import Custom
 from jaxortho._families.linear import Linear
 from jaxortho._parameters.priors import Exponential, Flat, HalfNormal, LogNormal, Normal, StudentT, Uniform
 from jaxortho._pipeline.fits import Fits
+from jaxortho._readings.options import Above, Asymmetric, Below, Shared
 from jaxortho._results.checks import distances, normality, true_points
 from jaxortho._results.fit import Fit
 from jaxortho._results.predict_x import predict_x
@@ -28,7 +30,8 @@ from jaxortho._runtime.xla import enable_cache
 from jaxortho._storage.files import load, save
 
 __all__ = [
-    "dataset", "from_chunks", "Dataset", "standard_example",
+    "dataset", "from_chunks", "replicates", "Dataset", "standard_example",
+    "Asymmetric", "Shared", "Above", "Below",
     "Linear", "Curve", "Implicit", "Custom",
     "NUTS", "Laplace", "Grid", "MAP", "MLE", "ODR", "OLS",
     "Normal", "HalfNormal", "StudentT", "LogNormal", "Exponential", "Uniform", "Flat",

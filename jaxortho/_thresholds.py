@@ -15,6 +15,14 @@ MAX_KEPT_NUMBERS = 10**9
 MAX_MAGNITUDE = 1e100
 # A curve's integral is over this many true predictors at most.
 MAX_NOISY = 8
+# A covariance between rows is factorised many times in a fit. The second counts each row once for each column in it.
+MAX_LINKED_ROWS, MAX_LINKED_VALUES = 6000, 12_000
+# Each shared error, or each of its groups, is a parameter.
+MAX_SHARED_VALUES = 1000
+# Each column with limits or faint readings doubles a row's terms, and the time to compile them.
+MAX_LIMITED_COLUMNS = 3
+# Limits on x take a closed form in up to so many noisy predictors of a line, and a grid in so many of a curve.
+MAX_NOISY_WITH_X_LIMITS, MAX_NOISY_ON_A_GRID = 5, 2
 
 # --- Reading the rows
 
@@ -24,6 +32,26 @@ SAMPLE_ROWS = 4096
 ASYMMETRY, INDEFINITENESS = 1e-5, 1e-6
 # A bar beyond this many of its column's spreads says nothing of where the row lies, so it must set no scale.
 HUGE_BAR = 2
+
+# --- Readings that are not one Gaussian
+
+# In logarithms, in units of its bar: a reading below the first is far from Gaussian. From the second on, a true value
+# of 0 is too unlikely to count. From the third on, one Gaussian has its likelihood to a thousandth.
+FAINT_READING, NO_PLATEAU, BRIGHT_READING = 3.0, 6.0, 50.0
+# No positive true value gives a reading so many bars below 0, even where the bars are somewhat too small.
+FAR_BELOW_ZERO = 10.0
+# The most terms in a row's likelihood. Further columns keep their mean and variance, as their sum hides the rest.
+MOST_PIECES = 130
+# Bars follow the readings where a smooth function explains this share of them, and by a chi-square beyond the second.
+TREND_OF_BARS, TREND_OF_BARS_CHI2 = 0.15, 21.0
+# A blank has a bar of so many of its column's spreads. Its square is the share of a row that it still tells.
+BLANK_BAR = 1e3
+# A row lies on the wrong side of a soft cut beyond so many widths, which a billion rows reach once.
+BEYOND_A_SOFT_CUT = 6.0
+# The p-value at which a shared error is said to exceed its stated size, or its groups' x to differ.
+SHARED_TOO_LARGE, GROUPS_DIFFER = 1e-4, 0.01
+# With a covariance between rows, a curve's bend within the x errors may make this share of a row's variance.
+MOST_BEND_SHARE = 0.02
 
 # --- Default priors. They are meant to be too weak to count beside a few rows.
 
@@ -48,12 +76,16 @@ LEAST_ROWS_FOR_A_MIXTURE = 50
 NOT_NORMAL = 9.21
 # On a curve the shape always matters, so less evidence is enough.
 NOT_NORMAL_ON_A_CURVE = 4.0
+# From so many rows on, a selected sample gets a mixture whatever it looks like.
+ROWS_TO_DOUBT_A_CUT = 2000
 # Bars go with the values beyond this z-score, over what the largest of many correlations has by chance.
 BARS_GO_WITH_VALUES = 1.2
 # Over more noisy predictors a mixture has too many parameters to pay.
 LINE_MIXTURE_PREDICTORS, CURVE_MIXTURE_PREDICTORS = 5, 3
 # Three Gaussians leave a line a bias of under 1% of its slope.
 LINE_COMPONENTS = 3
+# Where limits on x or a cut in y hide a tail, that bias is a standard error from about so many rows on. More then do.
+COMPONENTS_FOR_THE_UNSEEN, ROWS_FOR_THE_UNSEEN = 5, 4000
 # A curve takes the next number from each of these sizes on, since more rows show more misfit, and for a sharp edge.
 CURVE_COMPONENTS, ROWS_FOR_MORE_COMPONENTS = (2, 3, 5, 8), (300, 10_000)
 # An edge shows as an excess kurtosis below half a uniform's, or a skewness near an exponential's.
@@ -200,6 +232,10 @@ NOT_NORMAL_DISTANCES = 0.01
 
 # Fewer rows than this, beyond one for each parameter, show no pattern.
 LEAST_SPARE_ROWS = 8
+# Patterns are read among the complete rows only if those are this share of all.
+MOSTLY_COMPLETE = 0.9
+# A row is clear of a cut, or of limits on x, from so many standard deviations of its noise on.
+CLEAR_OF_AN_EDGE = 2.5
 # Below this mean square, the residuals are only rounding.
 ROUNDING = 1e-4
 # A row counts less in a pattern once its bar's variance is this many times its column's, as it has no place

@@ -56,6 +56,11 @@ def fits():
     custom = jo.Custom(gaussian_row, [1, 1], bounds={"beta[1]": (0, None)}, priors={"beta[0]": jo.Normal(0, 9)})
     curve = jo.Curve(growth, start, bounds={"b": (0, 2)}, priors={"a": jo.LogNormal(0, 1)})
 
+    bright = {"x": np.exp(line["x"]), "y": np.exp(line["y"] / 2), "x_err": 0.02, "y_err": jo.Asymmetric(0.01, 0.02)}
+    shared = {"gain": jo.Shared(y=0.1, relative=True), "site": jo.Shared(x=0.1, by=table["site"])}
+    gaps = {"x": np.append(np.nan, line["x"][1:]), "missing": "model", "x_limit": [0, 0, -1] * 10}
+    repeats = [rng.normal(line[axis][:, None], 0.3, (30, 3)) for axis in "xy"]
+
     def one(data, model=None, rule=short, **options):
         return lambda: jo.fit(**data | {"model": model or jo.Linear(), "rule": rule} | options)
 
@@ -83,6 +88,12 @@ def fits():
         "line-not-ok": one({"x": np.column_stack([line["x"]] * 2), "y": line["y"]}, rule=jo.ODR()),
         "line-error-function-no-rows": one(bare | {"x_err": 0.3, "y_err": lambda v: 1 + 0 * v}, rule=jo.ODR()),
         "line-chunks-no-rows": one({"x": jo.from_chunks([line, line])}, rule=jo.ODR()),
+        "line-logs-asymmetric": one(bright, jo.Linear(log=True, pivot=2.0), jo.MAP()),
+        "line-shared-estimated": one(line, rule=jo.MAP(), shared=shared, err_dof=3),
+        "line-row-cov": one(line, rule=jo.ODR(), row_cov={"y": 0.1 * np.eye(30) + 0.2}),
+        "line-replicates": one({"x": jo.replicates(*repeats)}, rule=jo.MAP()),
+        "line-blank-x-limit": one(line | gaps, rule=jo.MAP()),
+        "line-selection": one(line, rule=jo.MAP(), selection=jo.Above(line["y"].min(), 0.2)),
         "plane-table-units": one(
             {"x": ["mass", "age"], "y": "light"}, rule=jo.MAP(), table=table, x_err={"mass": 300 * u.g}, y_err=0.4
         ),

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -216,3 +217,115 @@ def test_bounded_fit_reaches_the_true_minimum():
     fit = jo.fit(table.x, table.y, model=model, rule=jo.ODR("scaled"))
     assert_allclose([*fit.estimate["beta"], fit.diagnostics["chi2"]], [1.4399815, 0.9, 0.1918681], rtol=1e-6)
     assert "bound active on beta[1]" in fit.status
+
+
+def checked(name):
+    return json.loads((CASES / name / "case.json").read_text())["checked"]["fit"]
+
+
+def matrices(name):
+    return {axis: np.loadtxt(CASES / name / f"cov_{axis}.csv", delimiter=",") for axis in "xy"}
+
+
+def test_iso_28037_with_covariances_between_rows():
+    table, expected, _ = case("iso28037_clause10")
+    fit = jo.fit(table.x, table.y, row_cov=matrices("iso28037_clause10"), rule=jo.ODR("absolute"))
+    found = *line(fit.estimate), *line(fit.stderr), fit.cov[0, 1]
+    assert np.round(found, 4).tolist() == [*pair(expected), *pair(expected, "se_"), expected["cov_intercept_slope"]]
+    assert round(fit.diagnostics["chi2"], 3) == expected["chi2"]
+
+
+def test_clumped_isotopes_with_a_singular_matrix():
+    table, expected, _ = case("ogls23_d47")
+    model = jo.Curve(lambda t, a: a[0] + a[1] / (t + 273.15) + a[2] / (t + 273.15) ** 2, [0.2, 1.0, 4e4])
+    fit = jo.fit(table.T_celsius, table.D47, row_cov=matrices("ogls23_d47"), model=model, rule=jo.ODR("absolute"))
+    errors, exact = np.sqrt(expected["variances"]), checked("ogls23_d47")["exact_profile_over_true_T"]
+    assert_allclose((fit.estimate["beta"] - [expected[f"a{i}"] for i in range(3)]) / errors, 0, atol=0.002)
+    assert_allclose(fit.stderr["beta"], errors, rtol=5e-4)
+    assert_allclose([*fit.estimate["beta"], fit.diagnostics["chi2"]], [*exact["a"], exact["chi2"]], rtol=2e-6)
+
+
+def test_truncated_regression():
+    table, expected, _ = case("mroz_truncated")
+    options = {"selection": jo.Above(0), "model": jo.Linear(scatter="vertical"), "rule": jo.MLE(calibrate=False)}
+    fit = jo.fit(["kl6", "k618", "wa", "we"], "whrs", table=table, **options)
+    assert_allclose([*line(fit.estimate), fit.estimate["sigma"]], [*expected["coef"], expected["sigma"]], atol=2e-3)
+    assert_allclose(line(fit.stderr), expected["se"], rtol=2e-4)
+    assert_allclose(fit.diagnostics["log_density"], expected["loglik"], atol=1e-3)
+
+
+def test_black_hole_masses_from_their_raw_columns():
+    table, expected, _ = case("mcconnell_ma_asymmetric")
+    bars = {
+        f"{axis}_err": jo.Asymmetric(table[name] - table[f"{name}_lo"], table[f"{name}_hi"] - table[name])
+        for axis, name in (("x", "sigma"), ("y", "mbh"))
+    }
+    fit = jo.fit("sigma", "mbh", table=table, counts="count", **bars, model=jo.Linear(log=True, pivot=200))
+    published, errors = np.transpose([expected["linmix_err"][name] for name in ("slope", "intercept", "scatter")])
+    # The paper takes logs of the bars by hand, and makes them symmetric.
+    assert_allclose((fit.figures.estimate - published) / errors, 0, atol=0.75)
+    assert_allclose(fit.figures.stderr, errors, rtol=0.25)
+
+
+def test_limits_on_y_and_the_same_on_x():
+    table, expected, _ = case("asurv_gal3_limits")
+    options = {"table": table, "model": jo.Linear(scatter="vertical"), "rule": jo.MLE(calibrate=False)}
+    fit = jo.fit("optical", "infrared", y_limit="infrared_limit", **options)
+    assert np.round([*line(fit.estimate), fit.estimate["sigma"]], 4).tolist() == list(expected.values())
+    swapped, expected = jo.fit("infrared", "optical", x_limit="infrared_limit", **options), checked("asurv_gal3_limits")
+    found = (
+        *line(swapped.estimate),
+        swapped.estimate["sigma"],
+        *swapped.population["x_mean"],
+        *swapped.population["x_sd"],
+    )
+    assert_allclose(found, list(expected["swapped_limits_on_x"].values())[:5], rtol=2e-5)
+
+
+def test_milk_with_a_blank_predictor():
+    table, expected, _ = case("milk_missing_x")
+    priors = dict.fromkeys(("beta", "intercept", "x_mean"), jo.Normal(0, 0.5)) | dict.fromkeys(
+        ("sigma", "x_sd"), jo.Exponential(1)
+    )
+    model = jo.Linear(scatter="vertical", population="gaussian", priors=priors, fixed={"x_trend": 0.0})
+    fit = jo.fit(["B", "M"], "K", table=table, missing="model", model=model, rule=jo.NUTS(draws=4000))
+    draws = np.stack([*np.moveaxis(fit.draws["beta"], -1, 0), fit.draws["intercept"], fit.draws["sigma"]]).reshape(
+        4, -1
+    )
+    # The published figures are of 2,000 draws, to two decimals.
+    assert_allclose(
+        np.c_[draws.mean(1), draws.std(1)],
+        [expected["m15_5_mean_sd"][k] for k in ("bB", "bM", "a", "sigma")],
+        atol=0.02,
+    )
+    with_trend = jo.fit(["B", "M"], "K", table=table, missing="model", model=replace(model, fixed=None))
+    assert_allclose(with_trend.estimate["beta"], [own[0] for own in expected["m15_7_mean_sd"].values()], atol=0.06)
+
+
+def test_blood_pressure_read_three_times():
+    (table, _, _), expected = case("mecor_replicates"), checked("mecor_replicates")
+    data = jo.replicates({"sbp": ["sbp30", "sbp60", "sbp120"], "age": "age"}, "creatinine", table=table)
+    fit = jo.fit(data, rule=jo.MLE(calibrate=False))
+    assert_allclose(line(fit.estimate), expected["structural_ml_three_replicates"], rtol=1e-5)
+    assert_allclose(
+        [fit.estimate["x_err"] ** 2, fit.estimate["sigma"]], [expected["error_variance"], expected["sigma"]], rtol=1e-5
+    )
+
+
+def test_bcg_trials():
+    table, expected, _ = case("bcg_derived")
+    fit = jo.fit("x", "y", x_err="sx", y_err="sy", table=table, rule=jo.MLE(calibrate=False))
+    found = *line(fit.estimate), *fit.population["x_mean"], *fit.population["x_sd"] ** 2
+    assert np.round(found, 4).tolist() == [*pair(expected), expected["means"][0], expected["variances"][0]]
+
+
+def test_isochron_in_three_dimensions():
+    (table, published, _), expected = case("titterington_thu"), checked("titterington_thu")
+    corr = {tuple(name[1:]): name for name in ("rXY", "rXZ", "rYZ")}
+    model = jo.Curve(lambda x, b: b[::2] + b[1::2] * x, [1.0, 0.1, 1.0, 0.1])
+    fit = jo.fit(
+        "X", ["Y", "Z"], x_err="sX", y_err=["sY", "sZ"], corr=corr, table=table, model=model, rule=jo.ODR("absolute")
+    )
+    assert_allclose([*fit.estimate["beta"], fit.diagnostics["mswd"]], [*expected["p"], expected["mswd"]], rtol=1e-5)
+    assert_allclose(fit.stderr["beta"], expected["se"], rtol=1e-4)
+    assert_allclose((fit.estimate["beta"] - published["p"]) / published["se"], 0, atol=0.04)

@@ -63,7 +63,7 @@ BAD = {
     "constant": ("'x' is constant", {"x": 0 * X}),
     "transposed": ("transpose", {"x": X2.T}),
     "two readings": (r"x_err has shape \(3,\)", {"x": np.eye(3), "y": Y[:3], "x_err": np.ones(3)}),
-    "N by N": ("cov has shape.*independent", {"cov": np.eye(30)}),
+    "N by N": ("cov has shape.*goes in row_cov", {"cov": np.eye(30)}),
     "asymmetric": ("y_err.*Asymmetric", {"y_err": np.ones((2, 30))}),
     "negative bar": ("x_err is negative in row 4", {"x_err": changed(X, 4, -1)}),
     "correlation": ("corr lies outside.*row 2", {"x_err": 1, "y_err": 1, "corr": changed(0 * X, 2, 1.2)}),

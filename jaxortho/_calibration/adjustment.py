@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxortho._calibration.by_scores import observed_covariance
 from jaxortho._calibration.case import Case
 from jaxortho._calibration.coordinates import Coordinates, LocalPrior
 from jaxortho._calibration.corrected import Corrected
-from jaxortho._calibration.examine import scores_of_any_likelihood
 from jaxortho._calibration.findings import Signs
-from jaxortho._calibration.runner import KernelRunner
 from jaxortho._calibration.sandwich import covariances, few_rows_factor
+from jaxortho._inference.problem import Problem
 from jaxortho._runtime.array_types import Array, Numbers, PerSet, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.arrays import matrix_function, matvec, outer
 from jaxortho._thresholds import LEAST_FLOOR, POSTERIOR_EXCESS
@@ -89,11 +89,13 @@ def curvature_bias(case: Case) -> SetVectors:
     return np.where(case.posed.problem.at_bound(case.at.position)[:, None], 0.0, bias)
 
 
-def for_any_likelihood(runner: KernelRunner, at: Coordinates, prior: LocalPrior, sound: Array) -> Adjustment:
-    """Without a surface there are no residuals to read. The plain sandwich is all, at the rows' mean leverage."""
-    observed, spare = runner.total(scores_of_any_likelihood, at.point), 1 - at.root.shape[-1] / runner.rows
-    evidence = _evidence(observed / np.maximum(spare, 0.1)[:, None, None] + prior.precision, sound)
-    return Adjustment(*_with_prior(evidence, _Trust(), prior), np.zeros((len(sound), 1)), np.ones((len(sound), 1)))
+def for_any_likelihood(problem: Problem, at: Coordinates, prior: LocalPrior, sound: Array, rows: PerSet) -> Adjustment:
+    """Without residuals to read, the plain sandwich is all."""
+    observed, of_sigma = observed_covariance(problem, at, rows)
+    trust = _Trust(allowed=POSTERIOR_EXCESS / rows if problem.posterior.parameter_map.sampled else 0.0)
+    move, stretch = _with_prior(_evidence(observed + prior.precision, sound), trust, prior)
+    widening = np.sqrt(np.fmax(np.where(sound, of_sigma, 1.0)[:, None] + prior.sigma_share, 1.0))
+    return Adjustment(move, stretch, np.zeros((len(sound), 1)), widening)
 
 
 def _evidence(cov: SetMatrices, sound: SetMask) -> _Evidence:

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxortho._calibration.adjustment import Adjustment
 from jaxortho._calibration.coordinates import Coordinates
-from jaxortho._inference.outcome import Outcome, describe
+from jaxortho._inference.outcome import Anchor, Outcome, describe
 from jaxortho._inference.problem import Problem
 from jaxortho._inference.target import values_at
 from jaxortho._model.posterior import Posterior
@@ -21,9 +21,9 @@ def adjusted(problem: Problem, engine: Engine, outcome: Outcome, at: Coordinates
     stretch = change.stretch.copy()
     if outcome.sampled is not None and len(moved := np.flatnonzero(change.move.any(1))):
         stretch[moved] = stretch[moved] @ _back_to_width(
-            at.root[moved][:, surface], root[moved][:, surface], outcome.sampled[1][moved]
+            at.root[moved][:, surface], at.whole_root[moved][:, surface], outcome.sampled[1][moved]
         )
-    root[:, surface] = _stretching(at, surface, stretch) @ root[:, surface]
+    root[:, surface] += (_stretching(at, surface, stretch) - np.eye(surface.sum())) @ at.whole_root[:, surface]
     if outcome.sampled is None:
         return _adjusted_optimum(problem, outcome, at, change, move, root)
     target, z = outcome.sampled
@@ -98,12 +98,15 @@ def _sigma_range(problem: Problem) -> tuple[SetVectors, SetVectors]:
     return np.maximum(low, 0.0), high
 
 
-def in_standard_errors(posterior: Posterior, at: Coordinates, change: Adjustment) -> tuple[SetVectors, SetVectors]:
+def in_standard_errors(
+    posterior: Posterior, anchor: Anchor, at: Coordinates, change: Adjustment
+) -> tuple[SetVectors, SetVectors]:
     """Each value's shift and widening, to first order."""
     directions, sigma = at.point.directions.mT, posterior.scatter_place
-    before = np.square(directions).sum(-1)
+    of_shared = np.square(anchor.jacobian @ (np.nan_to_num(anchor.root) - at.whole_root)).sum(-1)
+    before = np.square(directions).sum(-1) + of_shared
     shift = matvec(directions, change.move) / np.sqrt(before)
-    widening = np.sqrt(np.square(directions @ change.stretch).sum(-1) / before)
+    widening = np.sqrt((np.square(directions @ change.stretch).sum(-1) + of_shared) / before)
     shift[:, sigma] = (np.sqrt(np.maximum(np.square(at.sigma) + change.sigma_move, 0)) - at.sigma) / at.sigma_error
     widening[:, sigma] = np.where(at.sigma_error > 0, change.sigma_widening, 1.0)
     return np.where(np.isfinite(shift), shift, 0.0), np.where(np.isfinite(widening), widening, 1.0)

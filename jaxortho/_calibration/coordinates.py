@@ -27,6 +27,7 @@ class Coordinates(NamedTuple):
     point: Point
     sigma: SetVectors  # (elements,), as the fit has it
     sigma_error: SetVectors
+    whole_root: SetMatrices  # of the whole position's covariance, given any shared errors
 
     @property
     def sigma_squared_variance(self) -> SetVectors:
@@ -44,13 +45,20 @@ class Coordinates(NamedTuple):
         return Point(values, np.where(straight[:, None, None], directions, (jacobian @ self.root).mT), frame)
 
 
+def _given_shared(posterior: Posterior, root: SetMatrices) -> SetMatrices:
+    """The rows can only show how far they themselves move the answer. What shared errors add stays as it is."""
+    shared = root[:, posterior.parameter_map.entries_of(Role.SHARED)]
+    return root - root @ np.linalg.pinv(shared) @ shared if shared.size else root
+
+
 def coordinates_of(problem: Problem, anchor: Anchor) -> Coordinates:
     posterior = problem.posterior
     root = np.zeros((*anchor.position.shape, posterior.of_surface.sum()))
-    root[:, posterior.of_surface] = lower_root(np.nan_to_num(anchor.root[:, posterior.of_surface]))
+    whole = _given_shared(posterior, np.nan_to_num(anchor.root))
+    root[:, posterior.of_surface] = lower_root(whole[:, posterior.of_surface])
     point = Point(anchor.values, (anchor.jacobian @ root).mT, problem.constants.frame)
     sigma = posterior.scatter_place
-    return Coordinates(anchor.position, root, point, anchor.values[:, sigma], anchor.errors[:, sigma])
+    return Coordinates(anchor.position, root, point, anchor.values[:, sigma], anchor.errors[:, sigma], whole)
 
 
 class LocalPrior(NamedTuple):

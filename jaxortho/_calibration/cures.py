@@ -41,7 +41,15 @@ def correct(case: Case, signs: Signs, eligible: SetMask, status: Status) -> Corr
     size, z = patterns.bars_hold_noise or (0 * case.at.point.frame.spread,) * 2
     from_readings = np.where(z > CURE_Z, np.clip(size, 0.0, 1.0), 0.0) * signs.bars_hold_noise.suspected[:, None]
     runner, at, factor = _for_least_squares(case) if case.least_squares else (case.runner, case.at, factor)
-    plan = Plan(spoilt_bars | level, level, factor, from_readings, case.prior.pressed)
+    # The stencil is for Gaussian noise. Under a skewed one it stays exact only while the weights do not go with x.
+    skewed = bool(case.options.data.plus) & ~signs.bars_follow.suspected
+    plan = Plan(
+        spoilt_bars | level | bool(surface.readings.estimated),
+        level | skewed,
+        factor,
+        from_readings,
+        case.prior.pressed,
+    )
     found = corrected_root(problem, runner, at, needed, plan)
     if case.options.wanted:
         remedy = "Leave out the rows with the largest bars."

@@ -74,7 +74,9 @@ def _sentences(case: Case) -> PerSet:
     own = take((suspects, sums, case.prior, case.reported), members)
     found = put(None, members, deciding_rows(case.runner.structure.free_sigma, *own), len(text))
     remedy = (
-        "" if case.surface.noise.has_outliers else ", or fit with outliers=True" + " under NUTS" * case.least_squares
+        ""
+        if case.surface.noise.has_outliers or data.row_cov
+        else ", or fit with outliers=True" + " under NUTS" * case.least_squares
     )
     for member in np.flatnonzero(found.chosen.any(1)):
         its_data = data if data.chunks else data.pick_members(case.posed.members[member : member + 1])
@@ -194,7 +196,7 @@ def name_the_rows(points: Floats, data: Dataset, source: RowSource) -> tuple[str
     found, sizes = zip(*source.from_all_hosts((np.concatenate(numbers), size)))
     everywhere = np.concatenate([own + start for own, start in zip(found, np.cumsum([0, *sizes]))])
     named = name_rows(everywhere)
-    if points.shape[1] > 1 or len(points) > 4:
+    if points.shape[1] > 1 or len(points) > 4 or not data.is_plain:
         return named, len(everywhere)
     values = [f"{name} = {value:.6g}" for name, value in zip(data.layout.names, points[:, 0]) if not np.isnan(value)]
     return f"{named} ({', '.join(values)})", len(everywhere)

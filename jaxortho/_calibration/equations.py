@@ -14,6 +14,7 @@ Axes: 2 weightings, e equations (for the surface's k coordinates, then for the n
 q responses, c columns, M nodes and N rows.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,8 @@ from jaxortho._calibration.residuals import (
 from jaxortho._calibration.smooth_bars import SmoothBars
 from jaxortho._calibration.weighted import Projection, gram
 from jaxortho._data.rows import Rows, full
+from jaxortho._model.readings import with_variance_times
+from jaxortho._model.row_likelihood import corrected
 from jaxortho._model.row_matrices import Factor, error_matrix
 from jaxortho._runtime.array_types import Array, Floats, Numbers, OverRows
 from jaxortho._runtime.arrays import namespace
@@ -212,11 +215,21 @@ class _Nodes:
         return self.xp.where(self.xp.isfinite(self.gap + self.design.sum(0) + self.weights.sum(0)), array, 0.0)
 
 
+def _with_bars_as_given(structure: ResidualStructure, point: Point, rows: Rows) -> Rows:
+    """Without shared errors. A variance that was drawn towards its pool is biased where it differs from the pool."""
+    surface, xp = structure.surface, namespace(rows.z)
+    for column in surface.readings.estimated if rows.limit is None else ():  # a limit's moments are not linear in it
+        used, given, _ = rows.detail.estimated[column]
+        rows = with_variance_times(rows, column, xp.where(used > 0, given / (used + 1e-300), 1.0))
+    surface = replace(surface, readings=replace(surface.readings, estimated=()))
+    return corrected(surface, point.named(structure)[0], rows, point.frame)[0]._replace(detail=None, x_limit=None)
+
+
 def equations_of(
     structure: ResidualStructure, point: Point, noise: NoiseUnknowns, bars: SmoothBars, rows: Rows
 ) -> tuple[Equations, None]:
     """A kernel, for rows in the user's units."""
-    rows = full(point.frame.standardise(rows))
+    rows = _with_bars_as_given(structure, point, full(point.frame.standardise(rows)))
     xp, nodes = namespace(rows.z), _Nodes(structure, point, noise, bars, rows)
     found, (stencil, beyond), design = nodes.moments(noise), nodes.stencil(noise), nodes.where_defined(nodes.design)
     for_surface, for_noise = nodes.instruments()

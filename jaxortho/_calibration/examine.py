@@ -123,13 +123,3 @@ def _suspects(runner: KernelRunner, point: Point, rows: Rows, sums: Sums, levera
     found = _residuals_on_host(runner, point, rows)
     own = suspects_in(found, np.asarray(leverage), to_host(rows.z).swapaxes(0, 1))
     return put(None, members, own, len(sums.suspects))  # type: ignore[no-any-return]
-
-
-def scores_of_any_likelihood(structure: ResidualStructure, point: Point, rows: Rows) -> tuple[Array, None]:
-    """A kernel for a model without a surface: the sum of the rows' scores' outer products."""
-    values, directions = point.named(structure)
-
-    def along(direction: Any) -> Array:
-        return jax.jvp(lambda at: structure.surface.log_likelihood(at, rows, point.frame), (values,), (direction,))[1]
-
-    return gram(jax.vmap(along)(directions)[:, None], rows.weight), None

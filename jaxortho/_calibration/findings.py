@@ -4,9 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.special
 
 from jaxortho._calibration.patterns import Pattern, Patterns, feature_columns
+from jaxortho._data.dataset import Dataset
 from jaxortho._model.likelihood import Surface
+from jaxortho._model.readings import Readings
+from jaxortho._parameters.shapes import Values
 from jaxortho._results.figures import no_sentences
 from jaxortho._runtime.array_types import Numbers, PerSet, SetMask
 from jaxortho._thresholds import (
@@ -20,6 +24,7 @@ from jaxortho._thresholds import (
     FINDING_Z,
     MISFIT,
     ROWS_AT_AN_EDGE,
+    SHARED_TOO_LARGE,
     UNEVEN_SCATTER,
 )
 
@@ -80,15 +85,16 @@ def _scatter_ratio(mean_square: PerSet, rows: PerSet) -> Pattern:
     return Pattern(0.5 * np.log(mean_square), (np.cbrt(mean_square) - 1) * np.sqrt(4.5 * rows))
 
 
-def findings_of(
-    surface: Surface, names: tuple[str, ...], patterns: Patterns, signs: Signs, enough_rows: SetMask
-) -> PerSet:
+def findings_of(surface: Surface, data: Dataset, patterns: Patterns, signs: Signs, enough_rows: SetMask) -> PerSet:
     """Each data set's findings, as a tuple."""
-    text = no_sentences(len(enough_rows))
+    text, names = no_sentences(len(enough_rows)), data.layout.names
     features = [
         names[column] if column < surface.p else f"the fitted {names[column]}" for column in feature_columns(surface)
     ]
     uneven, _, bend, follow, hold_noise, noisy, too_alike, too_far, too_near = signs
+
+    if any(axis.logged for axis in data.axes):  # there even the plainest bars follow the readings
+        follow, hold_noise, noisy, too_alike = (own._replace(found=own.found & False) for own in signs[3:7])
 
     def say(where: SetMask, sentence: Callable[[int], str]) -> None:
         for member in np.flatnonzero(where).tolist():
@@ -135,7 +141,20 @@ def findings_of(
             enough_rows & (crowd >= ROWS_AT_AN_EDGE),
             lambda _, end=end: (  # type: ignore[misc]
                 f"{names[-1]} ends at a sharp {end} edge, as if rows beyond it were cut. "
-                "That would flatten the fit, and is not corrected."
+                "That would flatten the fit: state the cut as selection=."
             ),
         )
     return text
+
+
+def add_findings_on_shared(findings: PerSet, values: Values, readings: Readings) -> None:
+    """Of shared errors that the rows need to be larger than they were said to be."""
+    for name, _ in readings.shared:
+        normals = np.reshape(values[name], (len(findings), -1))
+        squares = np.square(normals).sum(1)
+        for member in np.flatnonzero(scipy.special.chdtrc(normals.shape[1], squares) < SHARED_TOO_LARGE).tolist():
+            size = np.sqrt(squares[member] / normals.shape[1])
+            findings[member] = (
+                *findings[member],
+                f"The shared error {name} is {size:.1f} times as large as was stated.",
+            )

@@ -61,6 +61,8 @@ def patterns_of(surface: Surface, found: Residuals, regression: Projection, leve
         weight = weight * (found.information > 0.5)
     if found.limit is not None:
         weight = weight * _clear_of_limits(found)
+    if found.clear is not None:
+        weight = weight * found.clear
     bag, chosen = Bag(weight), np.array(feature_columns(surface))
     if weight is not found.weight:
         regression = Projection(found.design, weight)
@@ -79,9 +81,11 @@ def patterns_of(surface: Surface, found: Residuals, regression: Projection, leve
         Pattern(uneven * bag.mean(size_scores * size) / (bag.mean(size) + TINY), uneven * xp.sqrt(bag.count)),
         _bend(surface, found, places, bag, regression, leverage),
         None if found.limit is None else _uneven_at_limits(found, chosen),
-        _edges(found, bag) if surface.q == 1 and found.limit is None else xp.stack([0 * bag.count] * 2),
+        _edges(found, bag)
+        if surface.q == 1 and found.limit is None and found.clear is None
+        else xp.stack([0 * bag.count] * 2),
         (1 / bag.variance(found.z[noisy])).max(0) if surface.noise.has_outliers else 1 + 0 * bag.count,
-        *(_bars(found, places, bag, size_scores) if found.bars.shape[-1] > 1 else ()),
+        *(_bars(found, places, bag, size_scores) if found.bars.shape[-1] > 1 and found.clear is None else ()),
     )
 
 

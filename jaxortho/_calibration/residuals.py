@@ -17,10 +17,13 @@ import jax
 import numpy as np
 import scipy.special
 
+from jaxortho._calibration.weighted import Bag
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
 from jaxortho._model.likelihood import Likelihood, Surface
 from jaxortho._model.normal_tail import log_tail
+from jaxortho._model.readings import clear_of_edges
+from jaxortho._model.row_likelihood import corrected
 from jaxortho._model.row_matrices import Factor
 from jaxortho._parameters.shapes import Shapes, Values, unflatten
 from jaxortho._runtime.array_types import UNUSED, Floats, Numbers, OverRows, PerRow
@@ -64,7 +67,15 @@ class Residuals(NamedTuple):
     bars: OverRows  # (c, N): the same without the scatter
     z: OverRows
     limit: OverRows | None
-    weight: OverRows  # (N,): the counts, and 0 where the surface is not defined
+    weight: OverRows  # (N,): the counts, and 0 where the surface is not defined or a reading is rough
+    clear: OverRows | None = None  # (N,): 1 where the row would have been seen as it is, whatever its noise
+    among_others: OverRows = UNUSED  # `pull` in units of its own spread about its own mean, where rows were cut
+
+    @property
+    def oddness(self) -> OverRows:
+        """The squared distance by which a row stands out."""
+        own = self.pull if self.among_others is None else self.among_others
+        return (own * own).sum(0)
 
 
 def covariance_along(first: OverRows, second: OverRows, rows: Rows) -> OverRows:
@@ -113,6 +124,7 @@ def residuals_of(structure: ResidualStructure, point: Point, rows: Rows) -> Resi
     """Of rows in the user's units."""
     surface, frame, xp = structure.surface, point.frame, namespace(rows.z)
     (values, directions), rows = point.named(structure), frame.standardise(rows)
+    rows = corrected(surface, values, rows, frame)[0]
     (_, scattered), *wider = surface.scattered(values, rows, frame)
     shift = surface.foot(values, scattered, frame).shift
     place = rows.z + shift
@@ -152,7 +164,12 @@ def residuals_of(structure: ResidualStructure, point: Point, rows: Rows) -> Resi
         scatter_share = covariance_along(normal, normal, doubled) / variance - 1
     of_rows = scattered.var, rows.var, rows.z, rows.limit, rows.weight
     found = Residuals(pull, information, design, tilt, place, normal, variance, scatter_share, *of_rows)
-    return found if surface.defined_everywhere else _where_defined(found)
+    if surface.readings.rough:
+        plain = sum(rows.detail.rough.values()) == 0
+        found = found._replace(weight=found.weight * plain, clear=clear_of_edges(rows.detail, place, scattered.var))
+    found = found if surface.defined_everywhere else _where_defined(found)
+    # A wild row sends a selected fit far beyond the cut, from where all rows lie far off.
+    return found._replace(among_others=Bag(found.weight).scores(found.pull)) if surface.readings.cuts else found
 
 
 def _where_defined(found: Residuals) -> Residuals:

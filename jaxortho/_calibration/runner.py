@@ -34,7 +34,7 @@ class KernelRunner:
         scatter = posterior.parameter_map.scatter
         free_sigma = scatter is not None and "fixed" not in scatter.kinds
         structure = ResidualStructure(
-            posterior.likelihood, posterior.shapes, free_sigma, bool((rows <= sample.size).all())
+            posterior.likelihood.on_plain_rows, posterior.shapes, free_sigma, bool((rows <= sample.size).all())
         )
         return KernelRunner(structure, posed.source, sample, rows)
 

@@ -9,7 +9,7 @@ from jaxortho._calibration.coordinates import coordinates_of, prior_of
 from jaxortho._calibration.cures import correct
 from jaxortho._calibration.deciding import deciding_sentences
 from jaxortho._calibration.examine import examine
-from jaxortho._calibration.findings import findings_of, signs_of
+from jaxortho._calibration.findings import add_findings_on_shared, findings_of, signs_of
 from jaxortho._calibration.runner import KernelRunner
 from jaxortho._inference.outcome import Outcome
 from jaxortho._inference.problem import Posed
@@ -18,7 +18,7 @@ from jaxortho._results.figures import Calibrated, Method
 from jaxortho._runtime.engine import Engine
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Code, Status
-from jaxortho._thresholds import LEAST_SPARE_ROWS, NOTED_BIAS, ROUNDING
+from jaxortho._thresholds import LEAST_SPARE_ROWS, MOSTLY_COMPLETE, NOTED_BIAS, ROUNDING
 
 
 def calibrate(options: CalibrationOptions, engine: Engine, posed: Posed, outcome: Outcome) -> Outcome:
@@ -27,7 +27,7 @@ def calibrate(options: CalibrationOptions, engine: Engine, posed: Posed, outcome
     posterior = problem.posterior
     if anchor is None or not posterior.of_surface.any() or not (posterior.likelihood.has_surface or wanted):
         return outcome
-    if Shortcut.CALIBRATION not in posterior.likelihood.shortcuts:
+    if Shortcut.CALIBRATION not in posterior.likelihood.shortcuts and not posterior.likelihood.readings.linked:
         return outcome
     stage("calibrating")
     runner, at = KernelRunner.of(posed), coordinates_of(problem, anchor)
@@ -39,10 +39,10 @@ def calibrate(options: CalibrationOptions, engine: Engine, posed: Posed, outcome
         sound &= np.isfinite(examined.sums.observed.sum((1, 2)))
         change = _review(Case(options, posed, runner, at, prior, examined, sound), report, outcome.status)
     else:
-        change, report.method[sound] = for_any_likelihood(runner, at, prior, sound), Method.SANDWICH.value
+        change, report.method[sound] = for_any_likelihood(problem, at, prior, sound, runner.rows), Method.SANDWICH.value
     if change is None:
         return outcome._replace(calibrated=report)
-    shift, widening = in_standard_errors(posterior, at, change)
+    shift, widening = in_standard_errors(posterior, anchor, at, change)
     outcome = adjusted(problem, engine.for_work(outcome.values.size), outcome, at, change)
     return outcome._replace(calibrated=report._replace(shift=shift, widening=widening))
 
@@ -54,16 +54,22 @@ def _review(case: Case, report: Calibrated, status: Status) -> Adjustment | None
     status.set(decided, Code.DECIDED_BY_FEW_ROWS, deciding[decided])  # it is the likely cause of any other failure
     # A row that drags the fit draws patterns of its own in the others' residuals.
     readable = case.sound & ~decided & (patterns.rows >= case.at.root.shape[-1] + LEAST_SPARE_ROWS)
-    readable &= patterns.misfit > ROUNDING
-    signs, names = signs_of(patterns, case.excess, readable), case.options.data.layout.names
-    report.findings[:] = findings_of(case.surface, names, patterns, signs, readable)
+    # Linked errors draw patterns too, and so does leaving out rows with blanks, which may go with y.
+    readings = case.surface.readings
+    readable &= (patterns.misfit > ROUNDING) & (not readings.linked)
+    readable &= (patterns.rows > MOSTLY_COMPLETE * case.runner.alone().sample.weight.sum(1)) | (not readings.blanks)
+    signs = signs_of(patterns, case.excess, readable)
+    report.findings[:] = findings_of(case.surface, case.options.data, patterns, signs, readable)
+    add_findings_on_shared(report.findings, case.at.point.named(case.runner.structure)[0], readings)
     for member in np.flatnonzero(decided):
         report.findings[member] = (deciding[member],)
     report.uneven[:] = signs.uneven.found
-    corrected = correct(case, signs, readable, status)
+    corrected = None if readings.rough else correct(case, signs, readable, status)
     if not case.options.wanted:
         return None
     report.method[case.sound] = Method.SANDWICH.value
+    if readings.rough:
+        return for_any_likelihood(case.posed.problem, case.at, case.prior, case.sound, case.runner.rows)
     if case.least_squares and case.surface.curved:
         report.method[case.sound & (np.square(curvature_bias(case)).sum(1) > NOTED_BIAS)] = Method.BIAS_INCLUDED.value
     if corrected and case.least_squares:

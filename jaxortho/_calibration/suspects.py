@@ -36,7 +36,7 @@ class Suspects(NamedTuple):
 
 def influence_of(found: Residuals, leverage: OverRows) -> OverRows:
     """Cook's distance, and some for leverage alone: a few rows that drag the fit to them have small residuals."""
-    return found.weight * leverage * (1 + (found.pull * found.pull).sum(0)) / (1 - leverage) ** 2
+    return found.weight * leverage * (1 + found.oddness) / (1 - leverage) ** 2
 
 
 def deserve_a_look(found: Residuals, leverage: OverRows, count: Floats) -> OverRows:
@@ -45,7 +45,7 @@ def deserve_a_look(found: Residuals, leverage: OverRows, count: Floats) -> OverR
     influential = influence_of(found, leverage) > HARMLESS_INFLUENCE
     if xp is np and not influential.any() and np.vecdot(leverage, found.weight).max() < CROWD_LEVERAGE:
         return influential  # as in most blocks of a large data set
-    far = (found.pull * found.pull).sum(0) > xp.minimum(SUSPECT_RESIDUAL, count / 3) * (1 - leverage)
+    far = found.oddness > xp.minimum(SUSPECT_RESIDUAL, count / 3) * (1 - leverage)
     far_out = leverage * found.weight > xp.clip(SUSPECT_LEVERAGE * len(found.design) / count, *SUSPECT_LEVERAGE_RANGE)
     return (far | far_out) & influential | _crowd(found, leverage)
 

@@ -1,6 +1,7 @@
 """Reads the arguments of `dataset`: looks up columns, checks shapes and converts errors' units."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from jaxortho._data.columns import (
     Columns,
+    column_index,
     error_in,
     is_table,
     labelled,
@@ -17,14 +19,16 @@ from jaxortho._data.columns import (
     require_one_index,
 )
 from jaxortho._data.dataset import Dataset, Layout, Pair
+from jaxortho._data.further_arguments import FurtherArguments
 from jaxortho._data.keys import limit_sides
 from jaxortho._data.units import unit_of
+from jaxortho._readings.options import both_bars
 from jaxortho._runtime.array_types import Array, Floats, Numbers, SetVectors
 from jaxortho._runtime.exceptions import DataError, require, require_choice
 from jaxortho._thresholds import MAX_PREDICTORS
 
 
-class _Values(NamedTuple):
+class Values(NamedTuple):
     parts: list[Array]
     names: list[str | None]
     units: list[Any]
@@ -51,10 +55,11 @@ class Arguments:
         counts: Any = None,
         y_limit: Any = None,
         missing: str = "raise",
+        **further: Any,
     ) -> Dataset:
-        require_choice("missing", missing, ("raise", "drop"))
+        require_choice("missing", missing, ("raise", "drop", "model"))
         xs = self.values(x, "x")
-        ys = _Values([], [], [], False) if y is None else self.values(y, "y")
+        ys = Values([], [], [], False) if y is None else self.values(y, "y")
         size = _common_size(xs, ys)
         p, q = len(xs.names), len(ys.names)
         require(p >= 1, "x has no columns.")
@@ -69,8 +74,9 @@ class Arguments:
         layout = Layout(
             names, p, xs.scalar, ys.scalar, all(xs.names), tuple(str(unit or "") for unit in xs.units + ys.units)
         )
-        errors = self.errors(x_err, "x_err", xs, size)
-        errors |= {p + column: sd for column, sd in self.errors(y_err, "y_err", ys, size).items()}
+        (errors, plus), of_y = self.bars(x_err, "x_err", xs, size), self.bars(y_err, "y_err", ys, size)
+        for found, own in zip((errors, plus), of_y):
+            found |= {p + column: sd for column, sd in own.items()}
         data = Dataset(
             layout,
             (*xs.parts, *ys.parts),
@@ -79,7 +85,11 @@ class Arguments:
             counts=None if counts is None else self.per_row(counts, "counts", size),
             y_limit=None if y_limit is None else self.per_row(y_limit, "y_limit", size, limit_sides),
             missing=missing,
+            plus=plus,
         ).with_errors(errors)
+        reader = FurtherArguments(self, data, xs, ys)
+        for name, value in further.items():
+            data = data if value is None else replace(data, **getattr(reader, name)(value))
         require_one_index(self.read)
         lengths = {label: length for label, length in self.members.items() if length != 1}
         require(
@@ -103,7 +113,9 @@ class Arguments:
         self.members[label] = len(array)
         return array
 
-    def values(self, value: Any, argument: str) -> _Values:
+    def values(self, value: Any, argument: str) -> Values:
+        if isinstance(value, Values):
+            return value
         if is_table(value):
             inner = Arguments(value, self.batched)
             assert inner.table is not None
@@ -113,7 +125,7 @@ class Arguments:
         else:
             name = value if isinstance(value, str) else getattr(value, "name", None)
             columns = [(self.lookup(value, argument)[0], name if isinstance(name, str) else "")]
-        parts, names, units, _ = _Values([], [], [], False)
+        parts, names, units, _ = Values([], [], [], False)
         for column, name in columns:
             label = f"{argument} (column {name!r})" if name else argument
             array, self.read[label] = self.with_batch_axis(magnitudes(column, label), label), column
@@ -126,21 +138,31 @@ class Arguments:
         listed = (
             is_table(value) or len(columns) > 1 or (isinstance(value, list | tuple) and bool(names[:1] and names[0]))
         )
-        return _Values(parts, names, units, not listed and array.ndim == 2)
+        return Values(parts, names, units, not listed and array.ndim == 2)
 
     def per_row(self, value: Any, argument: str, size: int, read: Callable[..., Array] = numbers) -> SetVectors:
         column, label = self.lookup(value, argument)
         array, self.read[label] = self.with_batch_axis(read(column, label=label), label), column
         shape = array.shape[1:]
-        bars = " Asymmetric bars are not supported." if shape in ((2, size), (size, 2)) else ""
-        matrix = " Rows must be independent." if shape == (size, size) else ""
+        bars = " For asymmetric bars, pass Asymmetric(minus, plus)." if shape in ((2, size), (size, 2)) else ""
+        matrix = " A covariance between rows goes in row_cov." if shape == (size, size) else ""
         require(
             shape in ((), (1,), (size,), (size, 1)),
             f"{label} has shape {shape}; give a scalar or one value for each row, ({size},).{bars}{matrix}",
         )
         return array.reshape(len(array), size if shape[:1] == (size,) else 1)
 
-    def errors(self, value: Any, argument: str, values: _Values, size: int) -> dict[int, Any]:
+    def bars(self, value: Any, argument: str, values: Values, size: int) -> tuple[dict[int, Any], dict[int, Any]]:
+        """As `errors`, with the plus bars of the columns that are asymmetric."""
+        minus, plus = both_bars(value)
+        if isinstance(value, list | tuple) and plus is not None:
+            require(len(value) == len(values.names), f"{argument} needs one entry a column, {len(values.names)}.")
+        minus, plus = self.errors(minus, argument, values, size), self.errors(plus, f"{argument}'s plus", values, size)
+        usable = all(not callable(own) and not callable(minus.get(column, callable)) for column, own in plus.items())
+        require(usable, f"{argument}: Asymmetric takes numbers, and a minus bar for each plus.")
+        return minus, plus
+
+    def errors(self, value: Any, argument: str, values: Values, size: int) -> dict[int, Any]:
         """Each column's standard deviations, or its function of the true value."""
         width = len(values.names)
         if value is None:
@@ -154,7 +176,7 @@ class Arguments:
         elif width > 1 and (by_name := labelled(value)) and len(by_name) == width != size:
             entries = dict(enumerate(by_name[name] for name in _ordered(list(by_name), values.names, argument)))
         elif isinstance(value, Mapping):
-            entries = {_column_index(key, values.names, argument): entry for key, entry in value.items()}
+            entries = {column_index(key, values.names, argument): entry for key, entry in value.items()}
         elif isinstance(value, list | tuple) and any(self.is_special(entry) for entry in value):
             require(len(value) == width, f"{argument} has {len(value)} entries; it needs one a column, {width}.")
             entries = dict(enumerate(value))
@@ -173,7 +195,7 @@ class Arguments:
     def is_special(self, entry: Any) -> bool:
         return callable(entry) or (isinstance(entry, str) and self.table is not None) or bool(unit_of(entry))
 
-    def error_matrix(self, value: Any, argument: str, values: _Values, size: int) -> dict[int, Array]:
+    def error_matrix(self, value: Any, argument: str, values: Values, size: int) -> dict[int, Array]:
         width = len(values.names)
         shape = self.with_batch_axis(magnitudes(value, argument), argument).shape[1:]
         require(
@@ -199,7 +221,7 @@ class Arguments:
         pairs: dict[Pair, Array] = {}
         for key, value in corr.items():
             require(isinstance(key, tuple) and len(key) == 2, f"corr: {key!r} is not a pair of columns.")
-            first, second = sorted(_column_index(column, layout.names, "corr") for column in key)
+            first, second = sorted(column_index(column, layout.names, "corr") for column in key)
             require(first != second and (first, second) not in pairs, f"corr: {key!r} repeats a column or a pair.")
             require({first, second} <= with_errors, f"corr: both columns of {key!r} need errors.")
             pairs[first, second] = self.per_row(value, "corr", size)
@@ -214,19 +236,19 @@ class Arguments:
         require(
             array.shape[1:] in ((width, width), (1, width, width), (size, width, width)),
             f"{label} has shape {array.shape[1:]}; give ({width}, {width}) or ({size}, {width}, {width}), "
-            "y last. Errors of different rows must be independent.",
+            "y last. A covariance between rows goes in row_cov.",
         )
         return array[:, None] if array.ndim == 3 else array
 
 
-def _common_size(xs: _Values, ys: _Values) -> int:
+def _common_size(xs: Values, ys: Values) -> int:
     sizes = [part.shape[1] for part in xs.parts + ys.parts]
     hint = " x must be (N,) or (N, p): transpose it." if sizes[-1] == len(xs.names) else ""
     require(len(set(sizes)) == 1, f"x and y have different numbers of rows: {sizes}.{hint}")
     return sizes[0]
 
 
-def _labels(values: _Values, stem: str) -> list[str]:
+def _labels(values: Values, stem: str) -> list[str]:
     single = len(values.names) == 1
     return [name or (stem if single else f"{stem}{index + 1}") for index, name in enumerate(values.names)]
 
@@ -238,15 +260,3 @@ def _ordered(labels: list[Any], names: Sequence[Any], argument: str) -> list[Any
         return [by_text[name] for name in names]
     require(not misplaced(list(by_text), names), f"{argument} is labelled {labels}, but the columns are {list(names)}.")
     return labels
-
-
-def _column_index(key: Any, names: Any, argument: str) -> int:
-    if isinstance(key, int | np.integer) and -len(names) <= key < len(names):
-        one_reading = str(key) not in names or names[key] == str(key)
-        require(
-            one_reading,
-            f"{argument}: {key} is one column's position and another's label. For the label, write '{key}'.",
-        )
-        return int(key) % len(names)
-    require(key in names, f"{argument}: {key!r} is not a column. Use a position or one of {list(names)}.")
-    return list(names).index(key)

@@ -140,7 +140,7 @@ def _parse(array: np.ndarray, label: str) -> np.ndarray:
             comma = isinstance(entry, str) and "," in entry
             hint = " Read the file with its decimal or thousands mark declared." if comma else ""
             if isinstance(entry, str) and entry.strip()[:1] in ("<", ">"):
-                hint = ' Put the number here, and its "<" or ">" in y_limit.'
+                hint = f' Put the number here, and its "<" or ">" in {"x" if label.startswith("x") else "y"}_limit.'
             elif isinstance(entry, str) and label.startswith("x") and not any(map(str.isdigit, entry)):
                 hint = f" Are these categories? {_CATEGORIES}"
             raise DataError(f"{label} holds {entry!r}{where}, which is not a number.{hint}") from None
@@ -156,3 +156,15 @@ def error_in(error: Any, unit: Any, label: str) -> Numbers:
 def value_in(value: Any, unit: Any, label: str) -> Array:
     """As `error_in`, for a value."""
     return converted(magnitudes(value, label), unit_of(value), unit, label)
+
+
+def column_index(key: Any, names: Any, argument: str) -> int:
+    if isinstance(key, int | np.integer) and -len(names) <= key < len(names):
+        one_reading = str(key) not in names or names[key] == str(key)
+        require(
+            one_reading,
+            f"{argument}: {key} is one column's position and another's label. For the label, write '{key}'.",
+        )
+        return int(key) % len(names)
+    require(key in names, f"{argument}: {key!r} is not a column. Use a position or one of {list(names)}.")
+    return list(names).index(key)

@@ -9,9 +9,12 @@ import numpy as np
 
 from jaxortho._data.arguments import Arguments
 from jaxortho._data.dataset import Dataset
+from jaxortho._data.further_arguments import groups_of_all, with_groups
+from jaxortho._readings.options import entries_of, map_entries
 from jaxortho._runtime.exceptions import DataError, require
 
-DATA_OPTIONS = ("table", "x_err", "y_err", "corr", "cov", "counts", "y_limit", "missing")
+DATA_OPTIONS: tuple[str, ...] = ("table", "x_err", "y_err", "corr", "cov", "counts", "y_limit", "missing")
+DATA_OPTIONS += ("x_limit", "err_dof", "shared", "row_cov", "selection")
 
 
 def dataset(
@@ -26,6 +29,11 @@ def dataset(
     counts: Any = None,
     y_limit: Any = None,
     missing: str = "raise",
+    x_limit: Any = None,
+    err_dof: Any = None,
+    shared: Any = None,
+    row_cov: Any = None,
+    selection: Any = None,
 ) -> Dataset:
     """Rows of data and what is known of their errors. Arrays are referred to, not copied.
 
@@ -35,17 +43,26 @@ def dataset(
         table: with a table, any other argument may be column names.
         x_err: standard deviations: a scalar, one for each column or one for each entry; 0 is exact.
             A function of the true value, or of the true `(x, y)`, is evaluated at the fitted true points.
+            Bars that differ on the two sides are `Asymmetric(minus, plus)`.
         y_err: the same for y.
         corr: the correlation of the x and y errors, or `{(column, column): value}`.
         cov: the whole error covariance in place of the three above, shared or for each row, y last.
         counts: how often each row occurs; any real number from 0.
         y_limit: -1 where the measured y is only known to lie below the value given, +1 above, else 0;
             or "<", ">" and blanks. A limit needs no error bar.
-        missing: `"raise"` or `"drop"`, for partly missing rows. Wholly blank rows are always skipped.
+        missing: for partly missing rows: `"raise"`, `"drop"`, or `"model"`, which integrates a blank predictor over
+            the population. Wholly blank rows are always skipped.
+        x_limit: as `y_limit`. With several predictors, `{column: marks}` or `(N, p)`.
+        err_dof: the bars were estimated, with these degrees of freedom; for all columns, or `{column: dof}`.
+        shared: errors that rows have in common, as `{name: Shared(...)}`.
+        row_cov: covariances between rows, `(N, N)`, which add to the bars: `{"x": Vx, "y": Vy, "xy": Vxy}`.
+            With several predictors, a key is a column or a pair of columns.
+        selection: `Above(...)` or `Below(...)`, if rows are present only where a reading passed a cut; or a list.
     """
     arguments = {"x": x, "y": y, "x_err": x_err, "y_err": y_err, "corr": corr, "cov": cov}
-    arguments |= {"counts": counts, "y_limit": y_limit, "missing": missing}
-    if any(hasattr(value, "dask") for value in arguments.values()):
+    arguments |= {"counts": counts, "y_limit": y_limit, "missing": missing, "x_limit": x_limit, "err_dof": err_dof}
+    arguments |= {"shared": shared, "row_cov": row_cov, "selection": selection}
+    if any(hasattr(value, "dask") for value in entries_of(arguments)):
         return from_chunks(partial(_dask_chunks, arguments))
     return Arguments(table).dataset(**arguments)
 
@@ -84,7 +101,12 @@ def from_chunks(
     first = next(chunks(), None)
     if first is None:
         raise DataError("There are no rows: the source gave no chunks.")
-    return replace(first.pick_rows(np.arange(0)), chunks=chunks)
+    require(not first.row_cov, "row_cov needs rows that are held in memory. Give shared errors as shared=.")
+    if not first.layout.groups:
+        return replace(first.pick_rows(np.arange(0)), chunks=chunks)
+    groups = groups_of_all(own.layout for own in chunks())
+    first = with_groups(first.pick_rows(np.arange(0)), groups)
+    return replace(first, chunks=lambda: (with_groups(own, groups) for own in chunks()))
 
 
 def _without(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:
@@ -107,14 +129,16 @@ def as_dataset(x: Any, y: Any, options: dict[str, Any]) -> Dataset:
 def _dask_chunks(arguments: dict[str, Any]) -> Iterator[dict[str, Any]]:
     import dask
 
-    lazy = [value for value in arguments.values() if hasattr(value, "dask")]
+    lazy = [value for value in entries_of(arguments) if hasattr(value, "dask")]
     require(
         all(hasattr(value, "chunks") and np.isfinite(value.shape[0]) for value in lazy),
         "Dask input must be arrays of known length: use to_dask_array(lengths=True) or compute_chunk_sizes().",
     )
     size = lazy[0].shape[0]
-    per_row = {name for name, value in arguments.items() if getattr(value, "shape", ())[:1] == (size,)}
+
+    def part(rows: slice, value: Any) -> Any:
+        return value[rows] if getattr(value, "shape", ())[:1] == (size,) else value
+
     edges = np.cumsum([0, *lazy[0].chunks[0]])
     for start, stop in zip(edges, edges[1:]):
-        rows = {name: arguments[name][start:stop] for name in per_row}
-        yield dask.compute(arguments | rows)[0]
+        yield dask.compute(map_entries(partial(part, slice(start, stop)), arguments))[0]

@@ -4,10 +4,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxortho._data.columns import misplaced
+from jaxortho._data.detail import Effect
+from jaxortho._readings.axes import Axes
 from jaxortho._runtime.array_types import Array, Floats
+from jaxortho._runtime.arrays import take
 
 Pair = tuple[int, int]
+
+# The fields of a Dataset that are dicts of arrays over rows.
+BY_KEY = ("sd", "corr", "plus", "x_limit", "dof", "cuts", "cut_widths", "shared", "shared_groups")
+_OPTIONAL = ("cov", "counts", "y_limit")
 
 
 class Layout(NamedTuple):
@@ -19,6 +28,7 @@ class Layout(NamedTuple):
     scalar_y: bool
     named: bool
     units: tuple[str, ...]  # empty where a column has none
+    groups: tuple[tuple[str, tuple[str, ...]], ...] = ()  # the keys of each shared error that has `by`, as text
 
     def matches(self, other: "Layout") -> bool:
         """Whether rows of the two can be taken for one kind."""
@@ -46,7 +56,19 @@ class Dataset:
     cov: Floats | None = None
     counts: Array | None = None
     y_limit: Floats | None = None
-    missing: str = "raise"
+    missing: str = "raise"  # as for `dataset`; or "refuse", where the user has no such choice
+    plus: dict[int, Array] = field(default_factory=dict)  # of asymmetric bars, whose minus is in `sd`
+    x_limit: dict[int, Array] = field(default_factory=dict)
+    dof: dict[int, Array] = field(default_factory=dict)  # of bars that were estimated
+    repeated: tuple[int, ...] = ()  # columns that are means of dof + 1 repeats, all with one variance
+    cuts: dict[Pair, Array] = field(default_factory=dict)  # by column and side
+    cut_widths: dict[Pair, Array] = field(default_factory=dict)
+    shared: dict[Effect, Array] = field(default_factory=dict)
+    shared_groups: dict[str, Array] = field(default_factory=dict)  # places in `layout.groups`
+    row_cov: dict[Pair, Array] = field(default_factory=dict)  # by pair of columns: (data sets, rows, rows)
+    # Set for a fit: its model's axes, and what a first look at the rows showed. Without that they are read as given.
+    axes: Axes = ()
+    survey: Any = None
     # For data that do not fit in memory. The fields above then describe the first chunk.
     chunks: Callable[[], Iterator["Dataset"]] | None = None
 
@@ -56,17 +78,30 @@ class Dataset:
 
     @property
     def arrays(self) -> list[Array]:
-        optional = [array for array in (self.cov, self.counts, self.y_limit) if array is not None]
-        return [*self.parts, *self.sd.values(), *self.corr.values(), *optional]
+        """All that have one axis of rows."""
+        optional = [getattr(self, name) for name in _OPTIONAL if getattr(self, name) is not None]
+        keyed = [getattr(self, name) for name in BY_KEY]
+        return [*self.parts, *(own[key] for own in keyed for key in sorted(own)), *optional]
 
     @property
     def members(self) -> int:
-        lengths = {len(array) for array in self.arrays} - {1}
+        lengths = {len(array) for array in (*self.arrays, *self.row_cov.values())} - {1}
         return lengths.pop() if lengths else 1
 
     @property
     def has_errors(self) -> bool:
-        return bool(self.sd or self.sd_functions) or self.cov is not None
+        return bool(self.sd or self.sd_functions or self.row_cov or self.shared) or self.cov is not None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each reading is one Gaussian or a limit on y, as it stands."""
+        further = self.plus or self.x_limit or self.dof or self.cuts or self.shared or self.row_cov or self.axes
+        return not further and self.missing != "model"
+
+    @property
+    def shared_shapes(self) -> dict[str, tuple[int, ...]]:
+        keys = dict(self.layout.groups)
+        return {own.name: (len(keys[own.name]),) if own.name in keys else () for own in self.shared}
 
     def with_errors(self, errors: dict[int, Any]) -> "Dataset":
         functions = {column: sd for column, sd in errors.items() if callable(sd)}
@@ -78,17 +113,21 @@ class Dataset:
         return replace(
             self,
             parts=tuple(next(rest) for _ in self.parts),
-            sd={column: next(rest) for column in self.sd},
-            corr={pair: next(rest) for pair in self.corr},
-            **{name: next(rest) for name in ("cov", "counts", "y_limit") if getattr(self, name) is not None},  # type: ignore[arg-type]
+            **{name: {key: next(rest) for key in sorted(getattr(self, name))} for name in BY_KEY},  # type: ignore[arg-type]
+            **{name: next(rest) for name in _OPTIONAL if getattr(self, name) is not None},  # type: ignore[arg-type]
         )
 
     def pick_rows(self, rows: Any) -> "Dataset":
         per_row = [array.shape[1] == self.size for array in self.arrays]
-        return self.with_arrays([a[:, rows] if varies else a for a, varies in zip(self.arrays, per_row)])
+        picked = self.with_arrays([a[:, rows] if varies else a for a, varies in zip(self.arrays, per_row)])
+        if not self.row_cov:
+            return picked
+        index = np.arange(self.size)[rows]
+        return replace(picked, row_cov={pair: own[:, index[:, None], index] for pair, own in self.row_cov.items()})
 
     def pick_members(self, members: Any) -> "Dataset":
-        return self.with_arrays([array if len(array) == 1 else array[members] for array in self.arrays])
+        arrays, row_cov, survey = take((self.arrays, self.row_cov, self.survey), members)
+        return replace(self.with_arrays(arrays), row_cov=row_cov, survey=survey)
 
     def __repr__(self) -> str:
         rows = "rows in chunks" if self.chunks else f"{self.size:,} rows"

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,15 @@ from jaxortho._data.arguments import Arguments
 from jaxortho._data.columns import Columns, require_one_index
 from jaxortho._data.constructors import as_dataset, check_options
 from jaxortho._data.dataset import Dataset, Layout
+from jaxortho._data.further_arguments import groups_of_all, with_groups
 from jaxortho._data.keys import labels_of
 from jaxortho._data.reader import structure
+from jaxortho._readings.options import entries_of, map_entries
 from jaxortho._runtime.array_types import Array, Indices
 from jaxortho._runtime.arrays import next_power_of_two
 from jaxortho._runtime.exceptions import DataError, require
+
+_ALONE = 2**62  # as many rows as keep a data set from being stacked with others
 
 
 @dataclass(frozen=True)
@@ -54,12 +59,12 @@ class Members:
     def alike(self) -> Iterator[tuple[Array, int]]:
         """Groups that can be stacked, each with its number of rows once padded."""
         if self.stacked:
-            yield np.arange(len(self)), self.stacked.size
+            yield np.arange(len(self)), _ALONE if self.stacked.row_cov else self.stacked.size
             return
         groups = defaultdict(list)
         for index, own in enumerate(self.listed or ()):
             if isinstance(own, Dataset):
-                size = 2**62 if own.chunks else max(next_power_of_two(own.size), 32)
+                size = _ALONE if own.chunks or own.row_cov else max(next_power_of_two(own.size), 32)
                 groups[size, repr(structure(own)), own.counts is None, len(own.parts)].append(index)
         for (size, *_), indices in groups.items():
             yield np.array(indices), size
@@ -97,19 +102,15 @@ def _listed(arguments: dict[str, Any]) -> Members:
     def per_member(value: Any) -> bool:
         return isinstance(value, list | tuple) or np.ndim(value) > 0
 
-    corr = arguments.get("corr")
-    values = [*arguments.values(), *(corr.values() if isinstance(corr, dict) else ())]
-    lengths = sorted({len(value) for value in values if per_member(value)} - {1}) or [1]
+    lengths = sorted({len(value) for value in entries_of(arguments) if per_member(value)} - {1}) or [1]
     require(len(lengths) == 1, f"The arguments hold different numbers of data sets: {lengths}. Length 1 means shared.")
 
-    def own(value: Any, index: int) -> Any:
-        if isinstance(value, dict):
-            return {key: own(entry, index) for key, entry in value.items()}
+    def own(index: int, value: Any) -> Any:
         return value[min(index, len(value) - 1)] if per_member(value) else value
 
     listed: list[Dataset | str] = []
     for index in range(lengths[0]):
-        options = own(arguments, index)
+        options = map_entries(partial(own, index), arguments)
         try:
             listed.append(as_dataset(options.pop("x"), options.pop("y"), options))
         except DataError as error:
@@ -122,7 +123,16 @@ def _listed(arguments: dict[str, Any]) -> Members:
             listed[index] = "This data set has other columns or units than the first."
         elif isinstance(data, Dataset) and data.has_errors != filled[0].has_errors:
             listed[index] = "Of this data set and the first, only one has errors."
-    return Members(np.arange(len(listed)), listed=listed)
+        elif isinstance(data, Dataset) and _own_parameters(data) != _own_parameters(filled[0]):
+            listed[index] = "This data set has other shared errors, or other estimated bars, than the first."
+    groups = groups_of_all(data.layout for data in filled)
+    return Members(
+        np.arange(len(listed)), listed=[own if isinstance(own, str) else with_groups(own, groups) for own in listed]
+    )
+
+
+def _own_parameters(data: Dataset) -> Any:
+    return list(data.shared_shapes), sorted(data.shared_groups), sorted(data.dof)
 
 
 def _grouped(data: Dataset, by: Any, table: Any, indexed: dict[str, Any]) -> Members:
@@ -136,7 +146,7 @@ def _grouped(data: Dataset, by: Any, table: Any, indexed: dict[str, Any]) -> Mem
     require(
         absent.shape == (data.size,), f"by has shape {absent.shape}; it needs one key for each row, ({data.size},)."
     )
-    if data.missing == "raise" and absent.any():
+    if data.missing != "drop" and absent.any():
         filled = np.any([~np.isnan(np.asarray(part[0], float)).all(1) for part in data.parts], 0)
         first = np.argmax(absent & filled)
         require(not (absent & filled).any(), f'by is missing in row {first}. Fill it in, or pass missing="drop".')

@@ -5,7 +5,7 @@ Two blocks merge by a QR factorisation of [R_a; R_b; sqrt(n_a n_b / n) (m_b - m_
 (Chan, Golub and LeVeque 1983).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -105,17 +105,11 @@ def _merge(a: Overview, b: Overview) -> Overview:
 
 
 def _combine(function: np.ufunc, a: Rows, b: Rows) -> Rows:
-    cross = {pair: function(entry, b.cross[pair]) for pair, entry in a.cross.items()}
-    limit = None if a.limit is None else function(a.limit, b.limit)
-    return Rows(function(a.z, b.z), function(a.var, b.var), cross, UNUSED, limit)
+    return jax.tree.map(function, a, b)
 
 
 def _extreme(rows: Rows, which: str) -> Rows:
-    def reduce(array: OverRows | None) -> Any:
-        return None if array is None else np.asarray(getattr(array, which)(-1, keepdims=True))
-
-    cross = {pair: reduce(entry) for pair, entry in rows.cross.items()}
-    return Rows(reduce(rows.z), reduce(rows.var), cross, UNUSED, reduce(rows.limit))
+    return jax.tree.map(lambda own: np.asarray(getattr(own, which)(-1, keepdims=True)), rows._replace(weight=UNUSED))
 
 
 def _of_block(rows: Rows) -> tuple[Rows, Overview]:
@@ -176,7 +170,7 @@ def _by_what_rows_tell(found: Overview) -> Overview:
     uneven = (found.high.var > 4 * found.low.var) & (found.high.var > 0.5 * found.spread[..., None] ** 2)
     if not len(members := np.flatnonzero(uneven.any((1, 2)))):
         return found
-    z, var, _, weight, _ = take(full(found.sample), members)
+    z, var, _, weight, *_ = take(full(found.sample), members)
     weights = weight[:, None]
     # Mostly the rows with the smaller bars are spread widely enough to show, without sorting, that no bar is huge.
     smaller = weights * (var <= (np.vecdot(var, weights) / weights.sum(-1))[..., None])

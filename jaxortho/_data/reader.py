@@ -2,18 +2,22 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
+from jaxortho._data.checks import Checks
 from jaxortho._data.columns import error_in
-from jaxortho._data.dataset import Dataset, Layout, Pair
-from jaxortho._data.rows import Locator, Rows, covariance_matrices, full, pick
-from jaxortho._runtime.array_types import UNUSED, Array, Floats, Mask, SetMatrices, SetVectors
-from jaxortho._runtime.arrays import namespace
-from jaxortho._runtime.exceptions import DataError, name_rows, require
-from jaxortho._runtime.status import Code, Status
+from jaxortho._data.dataset import BY_KEY, Dataset, Layout, Pair
+from jaxortho._data.interpretation import interpreted
+from jaxortho._data.rows import Locator, Rows, covariance_matrices, full
+from jaxortho._data.stated import rows_without_bars, stated_of
+from jaxortho._readings.axes import restored
+from jaxortho._runtime.array_types import UNUSED, Array, Floats, Mask, SetMatrices
+from jaxortho._runtime.arrays import diagonal
+from jaxortho._runtime.exceptions import require
+from jaxortho._runtime.status import Status
 from jaxortho._thresholds import ASYMMETRY, INDEFINITENESS, MAX_MAGNITUDE
 
 
@@ -30,6 +34,7 @@ def blocks(
             structure(chunk) == structure(data) and chunk.layout.matches(data.layout),
             f"The chunk that starts at row {offset} has other columns, units or kinds of error than the first.",
         )
+        chunk = replace(chunk, axes=data.axes, survey=data.survey) if data.chunks else chunk
         for start in range(0, chunk.size, size):
             piece = chunk if chunk.size <= size else chunk.pick_rows(slice(start, start + size))
             rows = _Reader(piece, offset + start, status).rows(locate)
@@ -41,16 +46,11 @@ def blocks(
 
 def structure(data: Dataset) -> Any:
     optional = [array is None for array in (data.cov, data.y_limit)]
-    return data.layout.p, data.layout.q, set(data.sd), set(data.sd_functions), set(data.corr), optional
+    keys = [sorted(getattr(data, name)) for name in (*BY_KEY, "sd_functions", "row_cov")]
+    return data.layout.p, data.layout.q, data.layout.groups, data.repeated, keys, optional
 
 
-class _Reader:
-    def __init__(self, data: Dataset, offset: int, status: Status | None) -> None:
-        self.data, self.offset, self.status = data, offset, status
-        self.xp = namespace(*data.arrays)
-        self.members = data.members if status is None else len(status.code)
-        self.keep: Array | None = None  # which rows count; None for all
-
+class _Reader(Checks):
     def rows(self, locate: Locator | None) -> Rows:
         data, xp = self.data, self.xp
         z = self.join([part.swapaxes(1, 2) for part in data.parts])
@@ -58,24 +58,39 @@ class _Reader:
         tidy = z.min() > -MAX_MAGNITUDE and z.max() < MAX_MAGNITUDE
         if not tidy or not (weight > 0).all():
             self.keep = ~xp.isnan(z).all(1) & (weight != 0)
+        blank = self.blanks(z) if data.missing == "model" else {}
         if not tidy:
-            for column, name in enumerate(data.layout.names):
-                self.check(z[:, column], _value_label(data.layout, column, name), -MAX_MAGNITUDE)
+            for column in range(z.shape[1]):
+                self.check(z[:, column], self.label(column), -MAX_MAGNITUDE)
         if data.counts is not None:
             self.check(weight, "counts", 0.0)
-        limit = None if data.y_limit is None else self.floats(data.y_limit)
-        if limit is not None:
-            self.check(limit, "y_limit", -1.0, 1.0)
-            self.fault(limit != xp.round(limit), "y_limit is not -1, 0 or +1")
-        rows = self.counted(Rows(z, *self.errors(z, limit), weight, limit))
+        given = data.x_limit | ({} if data.y_limit is None else {data.layout.p: data.y_limit})
+        limits = {column: self.sides(own, column, blank.get(column)) for column, own in given.items()}
+        need_no_bar = rows_without_bars(self, limits, blank)
+        var, cross = self.errors(z, need_no_bar)
+        stated = None if data.is_plain else stated_of(self, z, var, limits, blank, need_no_bar)
+        x_limit = {column: own for column, own in limits.items() if column < data.layout.p} or None
+        rows = self.counted(Rows(z, var, cross, weight, limits.get(data.layout.p), x_limit, stated))
         if data.sd_functions and locate:
             for _ in range(4):
-                rows = self.counted(Rows(rows.z, *self.errors(locate(rows), limit), rows.weight, rows.limit))
-        return rows
+                var, cross = self.errors(restored(data.axes, locate(interpreted(rows, data)), 1), need_no_bar)
+                rows = self.counted(rows._replace(var=var, cross=cross))
+        return interpreted(rows, data)
 
-    def floats(self, array: Array) -> Floats:
-        array = self.xp.asarray(array, dtype=np.float64)
-        return array if len(array) == self.members else self.xp.repeat(array, self.members, 0)
+    def blanks(self, z: SetMatrices) -> dict[int, Array]:
+        """Where each predictor is blank. It gets a value that any check passes. A row without y tells nothing."""
+        absent, p = np.isnan(z), self.data.layout.p
+        if absent[:, p:].any():
+            self.leave_out(np.asarray(absent[:, p:].all(1)))
+        z[:, :p][absent[:, :p]] = 1.0
+        return dict(enumerate(absent[:, :p].swapaxes(0, 1)))
+
+    def sides(self, given: Array, column: int, blank: Mask | None) -> Floats:
+        sides, label = self.floats(given), self.label(column, "_limit")
+        sides = sides if blank is None else np.where(blank, 0.0, sides)
+        self.check(sides, label, -1.0, 1.0)
+        self.fault(sides != self.xp.round(sides), f"{label} is not -1, 0 or +1")
+        return sides
 
     def join(self, pieces: list[Array]) -> SetMatrices:
         size = max(piece.shape[2] for piece in pieces)
@@ -86,26 +101,40 @@ class _Reader:
         joined = np.empty((self.members, sum(shape[1] for shape in shapes), size))
         return np.concatenate(pieces, 1, out=joined, casting="unsafe")
 
-    def errors(self, true: SetMatrices, limit: Floats | None) -> tuple[SetMatrices, dict[Pair, Array]]:
+    def errors(self, true: SetMatrices, need_no_bar: dict[int, Array]) -> tuple[SetMatrices, dict[Pair, Array]]:
+        var, cross = self.own_errors(true, need_no_bar)
+        if not self.data.row_cov:
+            return var, cross
+        var = var + np.zeros(true.shape)
+        for (i, j), matrix in self.data.row_cov.items():
+            own = self.floats(diagonal(matrix))
+            self.check(own, "The diagonal of row_cov", 0.0 if i == j else -(MAX_MAGNITUDE**2), MAX_MAGNITUDE**2)
+            if i == j:
+                var[:, i] += own
+            else:
+                cross[i, j] = cross.get((i, j), 0.0) + own
+        return var, cross
+
+    def own_errors(self, true: SetMatrices, need_no_bar: dict[int, Array]) -> tuple[SetMatrices, dict[Pair, Array]]:
         data, xp = self.data, self.xp
         if data.cov is not None:
             cov = self.floats(data.cov)
-            if limit is not None and xp.isnan(cov).any():
-                of_y = np.arange(cov.shape[-1]) == data.layout.p
-                cov = xp.where(xp.isnan(cov) & (limit != 0)[..., None, None] & (of_y | of_y[:, None]), 0.0, cov)
+            for column, rows in need_no_bar.items():
+                own = np.arange(cov.shape[-1]) == column
+                cov = self.excused(cov, rows[..., None, None] & (own | own[:, None]))
             return self.split_covariance(cov)
-        if not data.has_errors:
+        if not (data.sd or data.sd_functions):
             return xp.zeros((self.members, true.shape[1], 1)), {}
         given = data.sd | {j: _bars(f, true, j, data.layout) for j, f in data.sd_functions.items()}
-        corr = {pair: self.floats(value) for pair, value in data.corr.items()}
-        if limit is not None:  # a limit needs no bar
-            y = data.layout.p
-            given |= {y: _zero_at_limits(given[y], limit)} if y in given else {}
-            corr = {pair: _zero_at_limits(value, limit) if y in pair else value for pair, value in corr.items()}
+        given = {column: self.excused(own, need_no_bar.get(column)) for column, own in given.items()}
+        corr = {
+            (i, j): self.excused(self.excused(self.floats(value), need_no_bar.get(i)), need_no_bar.get(j))
+            for (i, j), value in data.corr.items()
+        }
         sd = self.join([given.get(j, np.zeros((1, 1)))[:, None] for j in range(true.shape[1])])
         if not (sd.min() >= 0 and sd.max() < MAX_MAGNITUDE):
             for column in given:
-                self.check(sd[:, column], _value_label(data.layout, column, data.layout.names[column], "_err"), 0.0)
+                self.check(sd[:, column], self.label(column, "_err") + "'s minus bar" * (column in data.plus), 0.0)
         for value in corr.values():
             self.check(value, "corr", -1.0, 1.0)
         var, cross = sd * sd, {(i, j): value * sd[:, i] * sd[:, j] for (i, j), value in corr.items()}
@@ -132,54 +161,6 @@ class _Reader:
             np.linalg.cholesky(corr + INDEFINITENESS * np.eye(corr.shape[-1]))
         except np.linalg.LinAlgError:
             self.fault(np.linalg.eigvalsh(corr)[..., 0] < -INDEFINITENESS, f"{label} is not positive semi-definite")
-
-    def check(self, values: SetVectors, label: str, low: float, high: float = MAX_MAGNITUDE) -> None:
-        if values.min() >= low and values.max() <= high:
-            return
-        absent = self.xp.isnan(values)
-        if self.data.missing == "drop":
-            self.leave_out(absent)
-        self.fault(absent, f"{label} is missing", ' Fill it in, or pass missing="drop".')
-        self.fault(self.xp.isinf(values), f"{label} is infinite")
-        if low == 0:
-            self.fault(values < 0, f"{label} is negative")
-        self.fault((values < low) | (values > high), f"{label} lies outside [{low:g}, {high:g}]")
-
-    def leave_out(self, rows: Mask) -> None:
-        self.keep = ~rows if self.keep is None else self.keep & ~rows
-
-    def fault(self, where: Mask, cause: str, remedy: str = "") -> None:
-        where = np.asarray(where if self.keep is None else where & self.keep)
-        if not where.any():
-            return
-
-        def message(member: int) -> str:
-            rows = name_rows(np.flatnonzero(where[member]) + self.offset)
-            return f"{cause}{f' in {rows}' if where.shape[1] == self.data.size else ''}.{remedy}"
-
-        if self.status is None:
-            raise DataError(message(0))
-        self.status.flag(Code.BAD_DATA, where.any(1), message)
-        self.leave_out(where)
-
-    def counted(self, rows: Rows) -> Rows:
-        if self.keep is None:
-            return rows
-        xp = self.xp
-        keep = xp.broadcast_to(self.keep, (self.members, rows.size))
-        index = xp.where(keep, xp.arange(rows.size), keep.argmax(1)[:, None])
-        safe = jax.tree.map(lambda a: xp.where(abs(a) < MAX_MAGNITUDE**2, a, 0.0), pick(rows, index))
-        return safe._replace(weight=xp.where(keep, rows.weight, 0.0))
-
-
-def _zero_at_limits(values: Floats, limit: Floats) -> Floats:
-    xp = namespace(values, limit)
-    return xp.where(xp.isnan(values) & (limit != 0), 0.0, values) if xp.isnan(values).any() else values
-
-
-def _value_label(layout: Layout, column: int, name: str, suffix: str = "") -> str:
-    argument = "x" if column < layout.p else "y"
-    return f"{argument}{suffix}" if name == argument else f"{argument}{suffix} (column {name!r})"
 
 
 def _bars(function: Callable[..., Any], true: Floats, column: int, layout: Layout) -> np.ndarray:

@@ -19,6 +19,8 @@ from jaxortho._runtime.hosts import from_all_hosts
 from jaxortho._runtime.status import Status
 from jaxortho._runtime.xla import Kernel, fusable, loops
 
+KEPT_NUMBERS = 2**25  # of rows that are costly to prepare. More are prepared again in each pass
+
 
 @dataclass(frozen=True)
 class RowSource:
@@ -47,7 +49,7 @@ class RowSource:
         size = engine.block_rows if engine.batch else engine.block_rows // next_power_of_two(-(-width // 8))
         size = max(size, 1024)
         entries = sum(array.size for array in data.arrays)
-        if engine.accelerated and data.size > size // 4 and entries < engine.memory // 32:
+        if engine.accelerated and data.is_plain and data.size > size // 4 and entries < engine.memory // 32:
             # Copy many rows to the device once, and not in every pass.
             arrays = [namespace(array).asarray(array, np.float64) for array in data.arrays]
             data = data.with_arrays(jax.device_put(arrays, engine.devices[0]))

@@ -1,7 +1,7 @@
 """Blocks of rows as kernels see them: float64, columns first."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,7 +21,9 @@ class Rows(NamedTuple):
     var: OverRows  # (columns, rows), error variances
     cross: dict[Pair, Array]  # error covariances that are not zero
     weight: OverRows
-    limit: OverRows | None = None
+    limit: OverRows | None = None  # y's: -1, 0 or +1
+    x_limit: dict[int, Array] | None = None
+    detail: Any = None  # a `Detail`, or before the rows are interpreted a `Stated`
 
     @property
     def size(self) -> int:

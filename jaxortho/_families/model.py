@@ -10,11 +10,13 @@ from jaxortho._data.columns import numbers
 from jaxortho._data.dataset import Layout
 from jaxortho._data.overview import Overview
 from jaxortho._data.row_source import RowSource
+from jaxortho._families.combinations import refuse_combinations
 from jaxortho._inference.problem import Problem
 from jaxortho._model.noise import Noise, built_in_noise
 from jaxortho._model.population import POPULATION_NAMES
 from jaxortho._parameters.choices import Choices
 from jaxortho._planning.request import Request, noise_of, resolve_scatter
+from jaxortho._readings.axes import Axes
 from jaxortho._runtime.array_types import Array
 from jaxortho._runtime.exceptions import require, require_choice, require_count
 from jaxortho._runtime.status import Status
@@ -46,6 +48,7 @@ class Model:
             name, plain = type(self).__name__, not request.data.has_errors and request.data.y_limit is None
             require(not needs.distances, f"{needs.name} needs a surface, which a {name} model lacks. Use MLE.")
             require(plain, f"{name} takes no errors or limits. Pass them as columns of x.")
+            require(request.data.is_plain, f'{name} takes no x_limit, selection or missing="model".')
 
     def check(self, request: Request, overview: Overview, faults: Status) -> None:
         """Flags the data sets that cannot be fitted."""
@@ -62,6 +65,10 @@ class Model:
     def in_units_of(self, layout: Layout) -> Self:
         """With any quantities among its options made bare numbers."""
         return self
+
+    def axes(self, layout: Layout) -> Axes:
+        """In which its parameters are meant."""
+        return ()
 
     @property
     def starts(self) -> dict[str, np.ndarray]:
@@ -115,6 +122,7 @@ class SurfaceModel(Model):
         super().refuse_unusable(request)
         self.refuse_unusable_columns(request)
         data, needs, scatter = request.data, request.needs, resolve_scatter(request)
+        refuse_combinations(request, noise_of(request))
         if needs.distances:
             self._refuse_for_least_squares(request)
         require(data.has_errors or scatter not in ("errors", None), f"scatter={scatter!r} needs errors to be given.")

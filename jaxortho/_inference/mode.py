@@ -19,12 +19,13 @@ from jaxortho._inference.problem import Problem
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
 from jaxortho._runtime.array_types import Array, Floats, Indices, Mask, PerSet, Position, SetPositions
-from jaxortho._runtime.arrays import take
+from jaxortho._runtime.arrays import matvec, outer, take
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.xla import loops
 from jaxortho._thresholds import MOST_LBFGS_STEPS
 
 _STEP = 1e-4
+SAMPLES_FOR_SECANTS = 4  # on rows of so many samples' size, they save more than they take to compile
 
 
 @loops
@@ -89,6 +90,34 @@ def expand(posterior: Posterior, position: SetPositions, constants: Constants, s
     return source.total(_expand, posterior, position, constants, width=4 * posterior.likelihood.width)
 
 
+@partial(loops, where=lambda posterior: posterior.plain_arithmetic)
+def _slope(posterior: Posterior, position: Position, constants: Constants, rows: Rows) -> tuple[Floats, None]:
+    """Minus the log density, then its gradient."""
+    value, gradient = jax.value_and_grad(lambda at: -posterior.log_density(at, constants, rows))(position)
+    return jnp.append(value, gradient), None
+
+
+def _by_secants(problem: Problem, start: SetPositions) -> Callable[[SetPositions, Indices], Local]:
+    """Gradients on all rows, with the sample's Hessian as they correct it (BFGS). A true Hessian takes dozens."""
+    posterior, size = problem.posterior, start.shape[1]
+    on_sample = expand(posterior, start, problem.constants, problem.on_sample(problem.sample).source).hessian
+    curvature, axes = np.linalg.eigh(np.where(np.isfinite(on_sample), on_sample, np.eye(size)))
+    hessian, last, slopes = (axes * abs(curvature)[:, None]) @ axes.mT, np.array(start), np.zeros(start.shape)
+
+    def evaluate(position: SetPositions, members: Indices) -> Local:
+        own = problem.take(members)
+        found = own.source.total(_slope, posterior, position, own.constants, width=4 * posterior.likelihood.width)
+        step, change = position - last[members], found[:, 1:] - slopes[members]
+        expected = matvec(hessian[members], step)
+        seen, foreseen = (np.vecdot(step, each)[:, None, None] for each in (change, expected))
+        update = outer(change, change) / seen - outer(expected, expected) / foreseen
+        hessian[members] += np.where((seen > 0.05 * foreseen) & (foreseen > 0) & np.isfinite(update), update, 0.0)
+        last[members], slopes[members] = position, found[:, 1:]
+        return Local(found[:, 0], found[:, 1:], hessian[members])
+
+    return evaluate
+
+
 def find_mode(problem: Problem, tolerance: float) -> Optimum:
     """`tolerance` is how far from the mode the answer may lie, in standard errors."""
     import optax  # noqa: F401  (imported here, outside any trace)
@@ -111,4 +140,10 @@ def find_mode(problem: Problem, tolerance: float) -> Optimum:
     # A mixture's shape can creep along a flat valley for dozens of passes, to no effect on the rest.
     sampled = posterior.parameter_map.sampled_entries
     needed = sampled if not sampled.all() and (problem.row_count > sample.size).any() else None
+    if (
+        needed is not None
+        and not problem.source.streamed
+        and problem.row_count.min() >= SAMPLES_FOR_SECANTS * sample.size
+    ):
+        start = minimise(_by_secants(problem, start), start, box, precision, iterations=150).position
     return minimise(evaluate, start, box, precision, iterations=60, needed=needed)

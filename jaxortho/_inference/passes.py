@@ -1,4 +1,4 @@
-"""Passes over all rows that need no gradient: the log density at many points, and the rows' influence."""
+"""Passes over all rows that need no gradient: the log density at many points, and the rows' scores and influence."""
 
 from collections.abc import Iterator
 
@@ -6,17 +6,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxortho._data.rows import Rows
+from jaxortho._data.rows import Rows, padded
 from jaxortho._data.sampling import RowSampler
 from jaxortho._inference.problem import Problem
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
-from jaxortho._runtime.array_types import Array, Floats, Numbers, SetMatrices, SetVectors
+from jaxortho._runtime.array_types import Array, Floats, Numbers, SetMatrices, SetPositions, SetVectors
+from jaxortho._runtime.arrays import namespace
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.xla import loops
 
 POINTS_A_PASS = 64
 _PAIRS = 7
+_SCORE_STEP = 0.01
 
 
 @loops
@@ -30,7 +32,7 @@ def _probe(
         return jnp.asarray(found[0]).at[index].set(log_density), found[1] + contrast[index] * each
 
     totals, contrasts = jax.lax.fori_loop(0, count, visit, (jnp.zeros(len(points)), jnp.zeros(rows.size)))
-    return totals, jnp.abs(contrasts)
+    return totals, contrasts
 
 
 def _scan(problem: Problem, points: SetMatrices, contrast: Numbers = 0.0) -> Iterator[tuple[Rows, Array, Array]]:
@@ -51,6 +53,21 @@ def log_densities_on_all_rows(problem: Problem, points: SetMatrices) -> SetVecto
     return np.hstack(list(each(one_pass, starts)))[:, : points.shape[1]]
 
 
+def products_of_scores(problem: Problem, position: SetPositions, steps: SetMatrices) -> SetMatrices:
+    """The sum over rows of s s', for their derivatives s along `steps`, (data sets, k, position), each one error."""
+
+    def of_block(rows: Rows) -> SetMatrices:
+        rows = padded(rows, problem.source.block_rows)
+        block, sides = problem.on_sample(rows), np.array([[_SCORE_STEP], [-_SCORE_STEP]])
+        pairs = (position[:, None] + sides * step[:, None] for step in steps.swapaxes(0, 1))
+        found = [next(_scan(block, pair, 0.5 / sides[:, 0]))[2] for pair in pairs]
+        xp = namespace(*found)
+        scores = xp.stack(found, 1)  # each is times its row's count
+        return np.asarray((scores / xp.maximum(rows.weight, 1e-300)[:, None]) @ scores.mT)
+
+    return problem.source.add(map(of_block, problem.source.read()))  # type: ignore[no-any-return]
+
+
 def probes(size: int) -> Floats:
     """Whitened points whose contrast shows curvature: the centre twice, then opposite pairs."""
     half = np.random.default_rng(0).standard_normal((_PAIRS, size))
@@ -63,7 +80,7 @@ def by_influence(problem: Problem, points: Array, size: int) -> tuple[RowSampler
     floor = problem.posterior.parameter_map.size / problem.constants.count[:, None]
     row_sampler, totals = RowSampler(size), []
     for rows, total, influence in _scan(problem, points, np.append([-1.0, -1.0], np.full(2 * _PAIRS, 1 / _PAIRS))):
-        row_sampler.add(rows, influence + floor * rows.weight)
+        row_sampler.add(rows, np.abs(influence) + floor * rows.weight)
         totals.append(total)
     row_sampler.close(problem.source)
     return row_sampler, problem.source.add(totals)[:, : points.shape[1]]

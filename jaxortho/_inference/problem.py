@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxortho._data.dataset import Dataset
 from jaxortho._data.overview import Overview
 from jaxortho._data.row_source import RowSource
 from jaxortho._data.rows import Rows
@@ -70,11 +71,11 @@ class Posed(NamedTuple):
     members: Indices  # their places in the request
     problem: Problem
     overview: Overview
-    source: RowSource  # all rows, in the user's units
+    source: RowSource  # all rows, before they are standardised
+    data: Dataset  # all of the request's, as the source reads them
 
     def take(self, members: Indices) -> "Posed":
         if len(members) == len(self.members):
             return self
-        return Posed(
-            self.members[members], self.problem.take(members), take(self.overview, members), self.source.take(members)
-        )
+        own = self.problem.take(members), take(self.overview, members), self.source.take(members)
+        return Posed(self.members[members], *own, self.data)

@@ -23,6 +23,7 @@ from jaxortho._inference.problem import Problem
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
 from jaxortho._model.projection import Foot
+from jaxortho._model.row_likelihood import corrected
 from jaxortho._model.row_matrices import UNROLLED, Factor
 from jaxortho._runtime.array_types import (
     Array,
@@ -86,7 +87,12 @@ def approach(problem: Problem, start: SetPositions) -> SetVectors:
     """A start so close that one pass mostly ends the search. Its steps are cheap, but have no safeguard."""
     posterior, sample = problem.posterior, problem.sample
     equal_errors = sample.size < 32  # the rows stand for moments, and the closed-form start is exact
-    if equal_errors or posterior.parameter_map.size > _FEW_PARAMETERS or posterior.surface.q > 1:
+    if (
+        equal_errors
+        or posterior.parameter_map.size > _FEW_PARAMETERS
+        or posterior.surface.q > 1
+        or posterior.surface.readings.shared
+    ):
         return start
     engine, box = (
         problem.source.engine.for_work(problem.member_count * sample.size),
@@ -104,21 +110,25 @@ def _narrow(posterior: Posterior) -> bool:
 def _squares(posterior: Posterior, position: Position, constants: Constants, rows: Rows) -> tuple[Local, None]:
     """Half the sum of squares. The adjusted points are found row by row, so the cost is linear in N."""
     surface, frame = posterior.surface, constants.frame
-    foot = surface.foot(posterior.values(position, constants), rows, frame)
+    values = posterior.values(position, constants)
+    foot = surface.foot(values, corrected(surface, values, rows, frame)[0], frame)
 
-    def half_sum(position: Position) -> tuple[Floats, OverRows]:
-        residuals, squares = surface.residuals(posterior.values(position, constants), rows, frame, foot)
-        return 0.5 * (rows.weight * squares).sum(), residuals
+    def half_sum(position: Position) -> tuple[Floats, tuple[OverRows, Floats]]:
+        values = posterior.values(position, constants)
+        residuals, squares = surface.residuals(values, corrected(surface, values, rows, frame)[0], frame, foot)
+        # A shared error is a residual too, of which each block of rows takes its share.
+        shared = surface.readings.shared_values(values) * jnp.sqrt(rows.weight.sum() / constants.count)
+        return 0.5 * ((rows.weight * squares).sum() + (shared @ shared if shared.size else 0.0)), (residuals, shared)
 
-    def gradient(position: Position) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def gradient(position: Position) -> tuple[tuple[Array, Any], tuple[Array, Array]]:
         (value, residuals), slope = jax.value_and_grad(half_sum, has_aux=True)(position)
         return (slope, residuals), (value, slope)
 
     directions = np.eye(len(position))
-    (hessian, jacobian), (value, slope) = jax.vmap(
+    (hessian, (jacobian, of_shared)), (value, slope) = jax.vmap(
         lambda direction: jax.jvp(gradient, (position,), (direction,), has_aux=True)[1:], out_axes=(0, None)
     )(directions)
-    squares = _products(jacobian, rows.weight)
+    squares = _products(jacobian, rows.weight) + (of_shared @ of_shared.T if of_shared.size else 0.0)
     return Local(value, slope, (hessian + hessian.T) / 2, squares), None
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxortho._inference.passes import POINTS_A_PASS
 from jaxortho._inference.polynomial import Form, term_count
 from jaxortho._inference.problem import Problem
+from jaxortho._model.shortcuts import Shortcut
 from jaxortho._runtime.array_types import PerSet
 from jaxortho._thresholds import OUT_OF_REACH_SECONDS, QUADRATURE_TOLERANCE, SAMPLE_ROWS, STAND_IN_TOLERANCE
 
@@ -56,7 +57,8 @@ def _forms(rows: int, effort: Effort) -> list[tuple[Form, int, int]]:
 def rounds(problem: Problem, sampled: int, effort: Effort) -> list[Round]:
     """A fitted polynomial needs hundreds of passes, but then few rows will do, or none."""
     rows = rows_in_a_pass(problem)
-    sizes = [size for size in SIZES if 4 * size <= rows]
+    independent = Shortcut.SUBSAMPLES in problem.posterior.likelihood.shortcuts
+    sizes = [size for size in SIZES if 4 * size <= rows and independent]
     costly = effort.may_reweigh and rows * problem.posterior.likelihood.width >= _COSTLY
     if not effort.passes or not (sizes or costly):
         return []

@@ -38,6 +38,8 @@ class Target(NamedTuple):
     def seconds(self, posterior: Posterior) -> float:
         """About how long a sampler's step takes. It is not measured, so that the draws depend on the seed alone."""
         of_rows = self.size and self.size * posterior.likelihood.cost * (1 if self.rows.limit is None else 3)
+        if posterior.likelihood.readings.linked:
+            of_rows = 0.06 * self.size**3 + 2e4 * bool(self.size)
         of_position = 10 * self.root.shape[2] + 0.4 * self.root[0].size * (not posterior.likelihood.uncorrelated)
         return 1e-9 * (1500 + of_position + of_rows)
 

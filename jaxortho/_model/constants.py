@@ -1,9 +1,9 @@
 """A data set's own numbers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxortho._data.frame import Frame
-from jaxortho._runtime.array_types import Array, Floats, ParameterTable
+from jaxortho._runtime.array_types import Floats, ParameterTable
 
 
 class Constants(NamedTuple):
@@ -12,4 +12,4 @@ class Constants(NamedTuple):
     parameter_table: ParameterTable
     frame: Frame
     count: Floats  # type: ignore[assignment]
-    extra: dict[str, Array]
+    extra: dict[str, Any]  # arrays, or records of them

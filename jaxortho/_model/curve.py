@@ -16,9 +16,11 @@ from jaxortho._data.rows import Rows
 from jaxortho._model.function_surface import FunctionSurface
 from jaxortho._model.gaussian_sums import Term, log_sum, shares
 from jaxortho._model.noise import response_term
+from jaxortho._model.normal_tail import log_tail
 from jaxortho._model.population import Gaussians
 from jaxortho._model.projection import Constraint, partials
 from jaxortho._model.quadrature import Quadrature, Residuals, nodes
+from jaxortho._model.readings import telling_nothing
 from jaxortho._model.row_matrices import FEW_VARIABLES, LOG_TWO_PI, Factor, Vector, dot, error_matrix, factorised
 from jaxortho._parameters.shapes import Values
 from jaxortho._runtime.array_types import Array, Numbers, OverRows, PerRow
@@ -47,6 +49,7 @@ class CurveSurface(FunctionSurface):
         return (
             self.quadrature.cost(len(self.noisy), self.function, self.population.components)
             * self.noise.component_count
+            * self.readings.terms
         )
 
     def response(self, values: Values, x: Vector, frame: Frame) -> list[Array]:
@@ -69,7 +72,9 @@ class CurveSurface(FunctionSurface):
         """A term for `log_sum`, and the shifts of x at its nodes. `rows` are the `measured` ones with their scatter."""
         if not self.noisy:
             return _Joint(self, values, rows, frame).term(share, [], 1.0, 0.0), []
-        rows = rows._replace(var=rows.var + _NEARLY_EXACT)
+        limited = rows = rows._replace(var=rows.var + _NEARLY_EXACT)
+        if rows.x_limit:  # the nodes then follow the population, and are true x themselves
+            rows, log_flat = telling_nothing(rows, list(rows.x_limit))
         zero, has_edge = [jnp.zeros(rows.size)] * len(self.noisy), self.function.may_have_edge
         # The nodes only locate the mass, so the gradient may hold them still. With very few, it is then a little off.
         moving = self.moving_nodes and not has_edge and self.quadrature.steps <= 1
@@ -80,13 +85,19 @@ class CurveSurface(FunctionSurface):
             own = measured if self.noise.scatter in ("vertical", None) else seen
             from_x = Factor([[own.var[self.noisy[0]] + _NEARLY_EXACT]]).whiten
         shifts, determinant, log_weight = nodes(self.quadrature, from_x, placing.from_y, zero, has_edge)
+        if limited.x_limit and placing.population:
+            shifts, log_chance = _beyond_limits(self.noisy, shifts, limited, placing.population.as_one())
+            log_weight = log_weight + log_chance + log_flat
         if has_edge:
             # Nodes outside the model's domain carry no weight. They move inside it, to keep gradients finite.
             valid = jnp.isfinite(sum(placing.noise(shifts)[len(shifts) :]))
             shifts = [jnp.where(valid, shift, -rows.z[column]) for shift, column in zip(shifts, self.noisy)]
             log_weight = jnp.where(valid, log_weight, -jnp.inf)
         joint = _Joint(self, values, rows, frame)
-        return joint.term(share, shifts, determinant, log_weight), [joint.for_each_component(own) for own in shifts]
+        from_readings = [
+            own + (rows.z[j] - limited.z[j] if limited.x_limit else 0.0) for own, j in zip(shifts, self.noisy)
+        ]
+        return joint.term(share, shifts, determinant, log_weight), list(map(joint.for_each_component, from_readings))
 
     def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> PerRow:
         return log_sum([term for term, _ in self._integrals(values, rows, frame)])
@@ -100,6 +111,22 @@ class CurveSurface(FunctionSurface):
 
         x = self.shifted(rows, [sum(total(w * s) for w, s in zip(weights, own)) for own in zip(*shifts)])[: self.p]
         return jnp.stack([*x, *self.response(values, x, frame)]), total(weights[-1]) * self.noise.has_outliers
+
+
+def _beyond_limits(
+    noisy: tuple[int, ...], true: Vector, rows: Rows, population: Gaussians
+) -> tuple[list[Array], OverRows]:
+    """Nodes bent smoothly to end where a limit rules the rest out, and the logarithm of each one's chance and width."""
+    true = list(true)
+    total: Numbers = 0.0
+    for column, side in (rows.x_limit or {}).items():
+        index, sd = noisy.index(column), jnp.sqrt(rows.var[column])
+        end, bend = rows.z[column] - 5 * side * sd, 0.3 * jnp.sqrt(population.cov[index, index])
+        inside = side * (true[index] - end) / bend
+        beyond_end = bend * jax.nn.softplus(inside)
+        true[index] = end + side * beyond_end
+        total += jax.nn.log_sigmoid(inside) + log_tail(jnp.minimum(beyond_end / sd - 5, 30.0))
+    return true, total
 
 
 class _Joint:

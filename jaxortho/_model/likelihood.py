@@ -13,6 +13,7 @@ from jaxortho._data.rows import Rows
 from jaxortho._model.constants import Constants
 from jaxortho._model.noise import GaussianNoise, Noise
 from jaxortho._model.population import POPULATION_NAMES, FlatPopulation, Gaussians, Population
+from jaxortho._model.readings import Readings
 from jaxortho._model.shortcuts import Shortcut
 from jaxortho._model.user_function import UserFunction
 from jaxortho._parameters.parameter_map import UNMIXED, ParameterMap
@@ -33,17 +34,18 @@ class Likelihood:
     noise: Noise = GaussianNoise()
     population: Population = FlatPopulation()
     noisy: tuple[int, ...] = ()  # the predictors whose true values are unknown
+    readings: Readings = Readings()
 
     @property
     def shortcuts(self) -> Shortcut:
-        return self.allows & self.noise.shortcuts & self.population.shortcuts
+        return self.allows & self.noise.shortcuts & self.population.shortcuts & self.readings.shortcuts
 
     @property
     def user_function(self) -> UserFunction | None:
         return None
 
     @property
-    def on_plain_rows(self) -> "Likelihood":
+    def on_plain_rows(self) -> Any:
         """The same model for rows that its planner has not prepared, such as new ones."""
         return self
 
@@ -74,7 +76,7 @@ class Likelihood:
     @property
     def width(self) -> int:
         """About how many numbers one row's likelihood holds at once."""
-        return max(self.population.components, 1) * self.noise.component_count
+        return max(self.population.components, 1) * self.noise.component_count * self.readings.terms
 
     @property
     def cost(self) -> float:
@@ -96,8 +98,12 @@ class Likelihood:
         """Add the parameters that follow from those in the parameter map."""
         return values
 
+    def after_priors(self, values: Values, constants: Constants) -> Values:
+        """The parameters themselves, where the position and its priors are of others that are easier to sample."""
+        return values
+
     def log_likelihood(self, values: Values, rows: Rows, frame: Frame) -> PerRow:
-        """For each row, in standardised units."""
+        """For each row with plain bars and limits, in standardised units. `row_log_likelihood` does the rest."""
         raise NotImplementedError
 
     def shared_term(self, values: Values, constants: Constants) -> Numbers:
@@ -119,7 +125,7 @@ class FunctionLikelihood(Likelihood):
 
     @property
     def plain_arithmetic(self) -> bool:
-        return self.function.plain_arithmetic
+        return self.function.plain_arithmetic and self.readings.plain_arithmetic
 
     @property
     def cost(self) -> float:

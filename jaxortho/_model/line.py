@@ -14,14 +14,18 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows, covariance_matrices
+from jaxortho._model.apparent_line import COMMON, true_line
 from jaxortho._model.constants import Constants
 from jaxortho._model.gaussian_sums import Term, log_sum, shares
+from jaxortho._model.joint import Joint, with_errors
 from jaxortho._model.likelihood import Surface
 from jaxortho._model.noise import response_term
 from jaxortho._model.population import Gaussians
+from jaxortho._model.readings import shared_moves
 from jaxortho._model.row_matrices import LOG_TWO_PI, UNROLLED, Factor, combine, dot, error_matrix
 from jaxortho._model.shortcuts import Shortcut
 from jaxortho._parameters.parameter_map import ParameterMap
@@ -53,6 +57,10 @@ class LineSurface(Surface):
 
     @property
     def plain_arithmetic(self) -> bool:
+        return self._unrolls and self.readings.plain_arithmetic
+
+    @property
+    def _unrolls(self) -> bool:
         return not self.population.components or len(self.noisy) <= UNROLLED
 
     @property
@@ -61,7 +69,7 @@ class LineSurface(Surface):
 
     @property
     def width(self) -> int:
-        return super().width * (1 if self.plain_arithmetic else len(self.noisy) ** 2)
+        return super().width * (1 if self._unrolls else len(self.noisy) ** 2)
 
     @property
     def cost(self) -> float:
@@ -74,7 +82,8 @@ class LineSurface(Surface):
 
     def shapes(self, parameter_map: ParameterMap) -> Shapes:
         own = (("beta", (self.p,)), ("intercept", ()), ("height", ()))
-        return own + tuple(item for item in super().shapes(parameter_map) if item[0] not in (*CHART, *dict(own)))
+        replaced = {*CHART, *dict(own)} - dict(self.readings.shared).keys()
+        return own + tuple(item for item in super().shapes(parameter_map) if item[0] not in replaced)
 
     def resolve(self, values: Values, constants: Constants) -> Values:
         centre, spread, metric = constants.frame
@@ -90,6 +99,14 @@ class LineSurface(Surface):
         if "height" in values:
             return values | {"intercept": values["height"] + at_centre}
         return values | {"height": values["intercept"] - at_centre}
+
+    def after_priors(self, values: Values, constants: Constants) -> Values:
+        if COMMON not in constants.extra:
+            return values
+        moves, noisy = shared_moves(values, constants.extra[COMMON], constants.frame), self.noisy
+        return true_line(
+            values, moves, constants.frame, noisy * (not self.readings.through_y), self.noise.scatter == "vertical"
+        )
 
     def normal(self, values: Values, frame: Frame) -> Floats:
         slopes = values["beta"] * (frame.spread[:-1] / frame.spread[-1])
@@ -122,7 +139,23 @@ class LineSurface(Surface):
             lean[i], lean[j] = lean[i] + normal[j] * entry, lean[j] + normal[i] * entry
         return lean
 
+    def _term_with_x_limits(self, values: Values, share: Numbers, rows: Rows, frame: Frame, tilt: Any = None) -> Term:
+        """With a `tilt` (noisy, rows), the integrand is multiplied by exp(tilt . true x), to first order."""
+        population, normal = self.gaussians(values, rows.z, frame), self.normal(values, frame)
+        true, log_factor = Joint.of_x(population, self.noisy), 0.0
+        if tilt is not None:
+            moved = [own + dot(row, list(tilt)) for own, row in zip(true.mean, true.cov)]
+            true, log_factor = true._replace(mean=moved), dot(true.mean, list(tilt))
+        height = values["height"] / frame.spread[-1] - dot(
+            *([own[j] for j in self.noiseless] for own in (normal, rows.z))
+        )
+        joint = with_errors(true.with_y(self.p, height, [-normal[column] for column in self.noisy]), rows)
+        share, determinant, exponent = joint.term(share * population.share, rows)
+        return share, determinant, exponent + log_factor
+
     def _term(self, values: Values, share: Numbers, rows: Rows, frame: Frame) -> Term:
+        if rows.x_limit:
+            return self._term_with_x_limits(values, share, rows, frame)
         distance, variance = self.vertical(values, rows, frame)
         if not self.population.components:
             return share, *response_term(distance, variance, rows.limit)
@@ -167,7 +200,13 @@ class LineSurface(Surface):
             w.reshape(-1, rows.size).sum(0) for w in shares([self._term(values, *part, frame) for part in parts])
         ]
         x = rows.z[:-1]
-        for weight, (_, noisy_rows) in zip(weights, parts):
+        if rows.x_limit:
+
+            def tilted(tilt: OverRows) -> Floats:
+                return log_sum([self._term_with_x_limits(values, *part, frame, tilt) for part in parts]).sum()
+
+            x = jnp.asarray(x).at[np.array(self.noisy)].set(jax.grad(tilted)(jnp.zeros((len(self.noisy), rows.size))))
+        for weight, (_, noisy_rows) in zip(weights, [] if rows.x_limit else parts):
             # Tweedie's formula: the expected noise is minus its covariance times the density's slope.
             def log_density(z: OverRows, own: Rows = noisy_rows) -> Floats:
                 return log_sum([self._term(values, 1.0, own._replace(z=z), frame)]).sum()

@@ -16,6 +16,7 @@ import numpy as np
 from jaxortho._data.rows import Rows
 from jaxortho._model.constants import Constants
 from jaxortho._model.likelihood import Likelihood, Surface
+from jaxortho._model.row_likelihood import row_log_likelihood
 from jaxortho._parameters.parameter_map import ParameterMap, Role
 from jaxortho._parameters.shapes import Shapes, Values, places
 from jaxortho._runtime.array_types import Floats, Numbers, PerRow, Position
@@ -67,7 +68,8 @@ class Posterior:
         return places(self.shapes)[self.parameter_map.scatter.name] if self.parameter_map.scatter else slice(0)
 
     def values(self, position: Position, constants: Constants) -> Values:
-        return self.likelihood.resolve(self.parameter_map.decode(position, constants.parameter_table)[0], constants)
+        decoded, _ = self.parameter_map.decode(position, constants.parameter_table)
+        return self.likelihood.after_priors(self.likelihood.resolve(decoded, constants), constants)
 
     def flat_values(self, position: Position, constants: Constants) -> Floats:
         values = self.values(position, constants)
@@ -78,7 +80,10 @@ class Posterior:
         decoded, log_jacobian = self.parameter_map.decode(position, constants.parameter_table)
         values = self.likelihood.resolve(decoded, constants)
         shared = self.likelihood.shared_term(values, constants)
-        return values, log_jacobian + self.parameter_map.log_prior(values, constants.parameter_table) + shared
+        if self.likelihood.readings.shared:  # they are part of the model, so even a rule without priors has this
+            shared -= 0.5 * jnp.square(self.likelihood.readings.shared_values(values)).sum()
+        total = log_jacobian + self.parameter_map.log_prior(values, constants.parameter_table) + shared
+        return self.likelihood.after_priors(values, constants), total
 
     def terms(self, position: Position, constants: Constants, rows: Rows) -> tuple[Floats, PerRow]:
         """These rows' part of the log density, and each one's weighted log-likelihood.
@@ -86,7 +91,7 @@ class Posterior:
         The prior is shared out by weight, so the parts of any split of the rows add up to the whole.
         """
         values, once = self.prior(position, constants)
-        each = rows.weight * self.likelihood.log_likelihood(values, rows, constants.frame)
+        each = rows.weight * row_log_likelihood(self.likelihood, values, rows, constants.frame)
         return each.sum() + once * (rows.weight.sum() / constants.count), each
 
     def log_density(self, position: Position, constants: Constants, rows: Rows | None) -> Floats:

@@ -30,6 +30,7 @@ class Role(Enum):
     """What a parameter is about. Rules and calibration go by this, and never by a name."""
 
     SURFACE = auto()  # or anything in the user's own likelihood
+    SHARED = auto()  # an error that rows have in common
     SCATTER = auto()  # the scale of the scatter
     NOISE = auto()
     POPULATION = auto()

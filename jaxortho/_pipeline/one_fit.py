@@ -11,6 +11,7 @@ from jaxortho._pipeline.posing import Job
 from jaxortho._pipeline.solving import solve
 from jaxortho._pipeline.summarising import catalogue_of, summarise
 from jaxortho._results.fit import Fit, Fitted
+from jaxortho._results.measuring import measuring_in_words
 from jaxortho._results.summary import Frozen
 from jaxortho._runtime.array_types import Floats
 from jaxortho._runtime.arrays import to_host
@@ -18,26 +19,39 @@ from jaxortho._runtime.arrays import to_host
 _BINS, _EXAMPLES = 8, 16
 
 
-def _error_bars(overview: Overview) -> tuple[Floats, Floats]:
-    """Examples of the error bars along the first predictor, which new rows are taken to resemble."""
-    if overview.equal_errors[0]:
-        return covariance_matrices(overview.high), np.empty(0)
-    x, size = overview.sample.z[0, 0], _BINS * _EXAMPLES
+def _error_bars(overview: Overview) -> tuple[Floats, Floats, Floats | None]:
+    """Examples of the error bars along the first predictor, which new rows are taken to resemble.
+
+    Also the edges of their bins, and the offsets of asymmetric bars.
+    """
+    sample, weight, detail = overview.sample, overview.telling[0], overview.sample.detail
+    if overview.equal_errors[0] and not (detail and detail.offsets):
+        return covariance_matrices(overview.high), np.empty(0), None
+    for rough in detail.rough.values() if detail else ():  # a blank's bar is no example, nor a limit's on x
+        weight = weight * np.where(rough[0] == 1, 1e-9, 1.0)
+    x, size = sample.z[0, 0], _BINS * _EXAMPLES
     order = np.argsort(x)
-    ends = np.cumsum(overview.telling[0, order])
+    ends = np.cumsum(weight[order])
     chosen = order[np.searchsorted(ends, (np.arange(size) + 0.5) / size * ends[-1])]
-    matrices = covariance_matrices(pick(overview.sample, chosen[None]))[0]
-    return matrices.reshape(_BINS, _EXAMPLES, *matrices.shape[1:]), x[chosen].reshape(_BINS, -1)[1:, :2].mean(1)
+    matrices, offsets = covariance_matrices(pick(sample, chosen[None]))[0], None
+    if detail and detail.offsets:
+        own = [detail.offsets.get(column, 0 * sample.weight)[0, chosen] for column in range(sample.z.shape[1])]
+        offsets = np.stack(own, -1).reshape(_BINS, _EXAMPLES, -1)
+    return (
+        matrices.reshape(_BINS, _EXAMPLES, *matrices.shape[1:]),
+        x[chosen].reshape(_BINS, -1)[1:, :2].mean(1),
+        offsets,
+    )
 
 
 def fit_one(job: Job) -> Fit:
-    (((_, problem, overview, _), outcome),) = solve(job)
+    (((_, problem, overview, _, data), outcome),) = solve(job)
     outcome = outcome._replace(values=np.asarray(outcome.values))
     figures, diagnostics = summarise(problem, outcome, keep_draws=True)
     constants, request = problem.constants, job.request
     frame = Frame(*(array[0] for array in constants.frame))
     root = overview.moments.factor[0] / frame.spread
-    errors, edges = _error_bars(overview)
+    errors, edges, offsets = _error_bars(overview)
     fitted = Fitted(
         problem.posterior.likelihood.on_plain_rows,
         frame,
@@ -53,8 +67,10 @@ def fit_one(job: Job) -> Fit:
         edges,
         np.stack([overview.low.z[0, :, 0], overview.high.z[0, :, 0]]),
         None if outcome.uncalibrated is None else np.asarray(outcome.uncalibrated[0]),
-        tuple(np.multiply(overview.tally[0], [1, 1, request.data.missing == "drop"]).tolist()),
+        tuple(np.multiply(overview.tally[0], [1, 1, data.missing != "raise"]).tolist()),
         None if outcome.unsampled is None else outcome.unsampled[0],
+        None if offsets is None else offsets / frame.spread,
+        tuple(measuring_in_words(data, problem.posterior.likelihood.readings, overview)),
     )
     figures, diagnostics, stats = jax.tree.map(lambda array: array[0], (figures, diagnostics, to_host(outcome.stats)))
     return Fit(

@@ -8,12 +8,15 @@ import numpy as np
 from jaxortho._data.overview import overview_of
 from jaxortho._data.row_source import RowSource
 from jaxortho._data.rows import Locator, Rows
+from jaxortho._data.survey import surveyed
 from jaxortho._inference.mode import find_mode
 from jaxortho._inference.newton import Optimum
 from jaxortho._inference.outcome import describe
 from jaxortho._inference.problem import Posed, Problem
 from jaxortho._inference.squares import solve_squares
 from jaxortho._model.true_points import Locating, locate
+from jaxortho._planning.linked_plan import with_row_cov
+from jaxortho._planning.readings_plan import with_like_rows_together
 from jaxortho._planning.request import Request
 from jaxortho._rules.rule import Rule
 from jaxortho._runtime.array_types import Array, Floats, PerSet
@@ -42,6 +45,9 @@ class Job(NamedTuple):
 
 def pose(job: Job) -> list[Posed]:
     """The job's data sets in groups of one structure, with error functions settled at the fitted points."""
+    data, model = job.request.data, job.request.model
+    data = surveyed(data, model.axes(data.layout), job.engine, job.faults, job.distributed)
+    job = job._replace(request=job.request._replace(data=data))
     posed = _pose(job, None)
     if not job.request.data.sd_functions:
         return posed
@@ -77,6 +83,9 @@ def _pose(job: Job, locator: Locator | None) -> list[Posed]:
         one_sided = found.has_limits & np.equal(found.low.limit, np.asarray(found.high.limit))[:, 0]
         cause = "Every row is a limit on the same side, which cannot place the surface. Give priors."
         faults.flag(Code.BAD_DATA, one_sided, cause)
+    for column, sides in (found.low.x_limit or {}).items():
+        one_sided = ((sides == found.high.x_limit[column]) & (sides != 0))[:, 0] & (not request.model.priors)  # type: ignore[index]
+        faults.flag(Code.BAD_DATA, one_sided, f"Every {names[column]} is a limit on the same side. Give priors.")
     if job.faults is None and not faults.ok[0]:
         raise DataError(faults.message[0])
     sound = np.flatnonzero(faults.ok)
@@ -88,7 +97,10 @@ def _pose(job: Job, locator: Locator | None) -> list[Posed]:
     posed = []
     for members, problem in request.model.plan(request, found, source):
         own = found if len(members) == len(sound) else take(found, members)
-        posed.append(Posed(sound[members], problem, own, source.take(members)))
+        if request.data.row_cov:
+            problem = with_row_cov(problem, request.data, source, request.needs.distances)
+        problem = with_like_rows_together(problem)
+        posed.append(Posed(sound[members], problem, own, source.take(members), request.data))
     return posed
 
 
@@ -99,7 +111,7 @@ def _optimum(problem: Problem, distances: bool) -> Optimum:
 def _true_points(posed: list[Posed], values: list[Array], nearest: bool, rows: Rows) -> Floats:
     true = np.array(rows.z)
     for (members, problem, *_), own in zip(posed, values):
-        structure = Locating(problem.posterior.surface, problem.posterior.shapes, nearest)
+        structure = Locating(problem.posterior.surface.on_plain_rows, problem.posterior.shapes, nearest)
         found, _ = locate(structure, own[:, None], problem.constants.frame, take(rows, members), problem.source.engine)
         true[members] = np.where(np.isfinite(found), found, true[members])
     return true

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from jaxortho._calibration.case import CalibrationOptions
 from jaxortho._calibration.stage import calibrate
 from jaxortho._inference.outcome import Outcome, without_fitting
-from jaxortho._inference.problem import Posed, Problem
+from jaxortho._inference.problem import Posed
 from jaxortho._model.shortcuts import Shortcut
 from jaxortho._pipeline.posing import Job, pose
 from jaxortho._rules.rule import Run
@@ -21,7 +21,7 @@ def solve(job: Job) -> Iterator[tuple[Posed, Outcome]]:
             if settled[own[0]]:
                 yield part, without_fitting(part.problem, job.rule.draw_shape)
             else:
-                yield part, calibrate(_calibration_options(job, part.problem), job.engine, part, _apply_rule(job, part))
+                yield part, calibrate(_calibration_options(job, part), job.engine, part, _apply_rule(job, part))
 
 
 def _apply_rule(job: Job, posed: Posed) -> Outcome:
@@ -34,11 +34,12 @@ def _apply_rule(job: Job, posed: Posed) -> Outcome:
     return outcome
 
 
-def _calibration_options(job: Job, problem: Problem) -> CalibrationOptions:
-    data, model, needs, *_ = job.request
-    possible = Shortcut.CALIBRATION in problem.posterior.likelihood.shortcuts
+def _calibration_options(job: Job, posed: Posed) -> CalibrationOptions:
+    data, (_, model, needs, *_) = posed.data, job.request
+    possible = Shortcut.CALIBRATION in posed.problem.posterior.likelihood.shortcuts
     wanted = job.rule.calibrates(model.calibrated_by_default and possible)
-    require(possible or not wanted, "This model cannot be calibrated. Leave out calibrate=True.")
+    what = "A fit with row_cov, whose rows are not independent," if data.row_cov else "This model"
+    require(possible or not wanted, f"{what} cannot be calibrated. Leave out calibrate=True.")
     has_priors = bool(model.priors or getattr(model, "bounds", None))
     return CalibrationOptions(
         data, wanted, needs, has_priors, chose_scatter=model.has_surface and model.scatter != "auto"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from jaxortho._model.function_surface import FunctionSurface
 from jaxortho._model.implicit import ImplicitSurface
 from jaxortho._model.noise import GaussianNoise
 from jaxortho._model.population import FlatPopulation, population_with
+from jaxortho._model.readings import Readings
 from jaxortho._parameters.building import Parameter
 from jaxortho._parameters.choices import Choices
 from jaxortho._parameters.needs import FOR_A_MODE, FOR_LEAST_SQUARES, Needs
@@ -27,11 +29,13 @@ from jaxortho._planning.line_start import cloud_of, precision_weights
 from jaxortho._planning.mixing import is_mixed, with_mixing
 from jaxortho._planning.population_choice import (
     components_for_a_curve,
+    may_hide_its_shape,
     non_normality,
     population_parameters,
     too_wide_to_sample,
 )
 from jaxortho._planning.quadrature_plan import with_quadrature
+from jaxortho._planning.readings_plan import traits_of, with_parameters_of_readings, with_readings
 from jaxortho._planning.request import (
     Request,
     flag_rows_without_noise,
@@ -45,7 +49,7 @@ from jaxortho._planning.request import (
     weigh_for_least_squares,
 )
 from jaxortho._planning.scatter_start import least_squares_sigma
-from jaxortho._runtime.array_types import Array
+from jaxortho._runtime.array_types import Array, PerSet, SetRows
 from jaxortho._runtime.arrays import groups, take
 from jaxortho._runtime.exceptions import require
 from jaxortho._runtime.status import Code, Status
@@ -78,19 +82,22 @@ def plan_curve(request: Request, overview: Overview, source: RowSource) -> Itera
     require(layout.q <= 1 or stated or stated is None or scatter != "orthogonal" or needs.distances, _FLAT)
     components = np.full(len(count), 1 if stated is None else stated)
     telling = sample._replace(weight=overview.telling)
-    if stated is None and not needs.own_values:
+    if stated is None and not (needs.own_values or data.row_cov):
         # On a curve the population's shape matters, so one Gaussian is kept only where x looks like one.
         by_chance = 2 * np.log(np.maximum(noisy.sum(1), 1))  # what the largest of several gains
         mixed = (non_normality(telling, noisy, count) > NOT_NORMAL_ON_A_CURVE + by_chance) & (
             count >= LEAST_ROWS_FOR_A_MIXTURE
         )
+        mixed |= may_hide_its_shape(request, count)
         mixed &= noisy.sum(1) <= CURVE_MIXTURE_PREDICTORS
         components[mixed] = components_for_a_curve(telling, noisy, count)[mixed]
     components[~noisy.any(1)] = 0
-    for members in groups(noisy, components, count > SAMPLE_ROWS, overview.high.var.any((1, 2))):
+    for members in groups(
+        noisy, components, count > SAMPLE_ROWS, overview.high.var.any((1, 2)), *traits_of(request, overview)
+    ):
         columns = tuple(np.flatnonzero(noisy[members[0]]).tolist())
         require(len(columns) <= MAX_NOISY or not _needs_nodes(request), _MANY.format(len(columns)))
-        surface = (ImplicitSurface if implicit else CurveSurface)(
+        surface: FunctionSurface = (ImplicitSurface if implicit else CurveSurface)(
             p=layout.p,
             q=layout.q,
             noise=noise_of(request),
@@ -98,6 +105,7 @@ def plan_curve(request: Request, overview: Overview, source: RowSource) -> Itera
             population=population_with(int(components[members[0]])),
             function=function,
         )
+        surface = cast(FunctionSurface, with_readings(surface, request, overview, int(members[0])))
         wide = too_wide_to_sample(surface, needs, Choices(model), take(telling, members), count[members])
         for subset in groups(wide):
             chosen = members[subset]
@@ -126,10 +134,23 @@ class _Planner:
         self.request, self.surface, self.overview, self.frame, self.sample = request, surface, overview, frame, sample
         self.choices, self.starts, self.count = Choices(request.model), request.starts, overview.moments.count
 
-    def squares_problem(self, choices: Choices, source: RowSource, sample: Rows) -> Problem:
-        surface = replace(self.surface, noise=GaussianNoise(self.surface.noise.scatter), population=FlatPopulation())
+    def squares_problem(self, choices: Choices, source: RowSource, sample: Rows, readings: Readings) -> Problem:
+        plain = {
+            "noise": GaussianNoise(self.surface.noise.scatter),
+            "population": FlatPopulation(),
+            "readings": readings,
+        }
+        surface = replace(self.surface, **plain)  # type: ignore[arg-type]
         parameters = [*as_given(self.starts), least_squares_sigma(surface.noise.scatter, len(self.count))]
+        parameters = with_parameters_of_readings(
+            parameters, surface, sample, self.overview.telling, self.noise(sample.var)
+        )
         return problem_with(surface, parameters, choices, FOR_LEAST_SQUARES, self.frame, self.overview, source, sample)
+
+    def noise(self, var: SetRows) -> PerSet:
+        """Of a typical row, were the slopes 1 in standardised units."""
+        total, weight = var.sum(1) + 0 * self.overview.telling, self.overview.telling
+        return np.sqrt(np.average(total, 1, weight / (1 + total))) + 1e-9
 
     def least_squares(self, source: RowSource) -> Problem:
         stand_in, unit = weigh_for_least_squares(self.surface.noise.scatter, self.frame)
@@ -138,9 +159,8 @@ class _Planner:
             return rows._replace(var=rows.var + stand_in)
 
         sample = weigh(self.sample)
-        problem = self.squares_problem(
-            self.choices, standardised(source, sample, lambda rows: weigh(self.frame.standardise(rows))), sample
-        )
+        source = standardised(source, sample, lambda rows: weigh(self.frame.standardise(rows)))
+        problem = self.squares_problem(self.choices, source, sample, self.surface.readings)
         problem.constants.extra["unit"] = unit
         found = searched(problem.on_sample(sample), tolerance_on_sample(problem), quick=True)
         return replace(found, source=problem.source, row_count=problem.row_count)
@@ -149,11 +169,21 @@ class _Planner:
         """With `follows`, the population is not sampled."""
         surface, frame, sample, needs = self.surface, self.frame, self.sample, self.request.needs
         of_function = self.choices.only(surface.function.names)
-        first = first_fit(self.squares_problem(of_function, source, sample), surface, self.overview.telling)
+        placed = (
+            _with_a_place(sample._replace(weight=self.overview.telling), surface.p) if surface.readings.rough else None
+        )
+        plain = (placed or sample)._replace(detail=None, x_limit=None)
+        first = first_fit(
+            self.squares_problem(of_function, source, plain, Readings()),
+            surface,
+            plain.weight if placed else self.overview.telling,
+        )
         parameters, status = from_first_fit(first.problem, first.optimum, first.root, surface.function.names, needs)
         mixed = is_mixed(first.problem) & status.ok
         status = status_despite_priors(first.problem, first.optimum, of_function, status)
         parameters += first.scatter + self.population(first, follows)
+        noise = self.noise(sample.var + first.added)
+        parameters = with_parameters_of_readings(parameters, surface, sample, self.overview.telling, noise)
         source = standardised(source, sample, frame.standardise)
 
         def posed_for(needs: Needs) -> Problem:
@@ -162,7 +192,7 @@ class _Planner:
 
         perfect_fit = first.perfect & status.ok & (not self.choices.mentions("sigma"))
         problem = replace(posed_for(needs), status=status, no_answer=~status.ok, perfect_fit=perfect_fit)
-        if surface.q and surface.noisy:
+        if surface.q and surface.noisy and not surface.readings.linked:
             # A grid's position has no scale, so its rules are compared as an optimiser's would be.
             trial = posed_for(FOR_A_MODE if needs.own_values else needs).on_sample(sample)
             root = np.where(mixed[:, None, None], np.eye(first.root.shape[1]), first.root)
@@ -180,6 +210,14 @@ class _Planner:
         )
         noise = noise + first.added * np.eye(surface.p + surface.q)
         return population_parameters(surface, self.frame, cloud.mean, cloud.cov, noise, telling, follows)
+
+
+def _with_a_place(rows: Rows, predictors: int) -> Rows:
+    """For a first fit: rows whose x is a limit or blank count next to nothing, and have no huge bar."""
+    lost = sum((own > 0 for column, own in rows.detail.rough.items() if column < predictors), 0 * rows.weight) > 0
+    weight = rows.weight * np.where(lost, 1e-6, 1.0)
+    weight *= rows.weight.sum(-1, keepdims=True) / weight.sum(-1, keepdims=True)
+    return rows._replace(var=np.where(lost[:, None], np.minimum(rows.var, 1e-4), rows.var), weight=weight)
 
 
 def _mixed_like(first: FirstFit, mixed: Array, problem: Problem) -> Problem:

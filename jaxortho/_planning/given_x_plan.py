@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from jaxortho._data.frame import Frame
-from jaxortho._data.row_source import RowSource
+from jaxortho._data.row_source import KEPT_NUMBERS, RowSource
 from jaxortho._data.rows import Rows
 from jaxortho._inference.problem import Problem
 from jaxortho._model.line import LineSurface
@@ -25,7 +25,6 @@ from jaxortho._runtime.arrays import matvec, namespace
 from jaxortho._runtime.status import Code
 
 _DOUBT_POINTS = 256
-_KEPT = 2**25  # numbers of prepared rows. More are prepared again in each pass
 
 
 def may_integrate(surface: LineSurface) -> bool:
@@ -42,7 +41,7 @@ def given_x(problem: Problem, cloud: Cloud, normal: SetVectors, scatter: PerSet)
     sample = prepare(problem.sample)
     if problem.row_count.max() <= sample.size and not (source.streamed or source.distributed):
         source = RowSource.of(sample, source.engine)
-    elif problem.row_count.sum() * (sample.z.shape[1] + sample.var.shape[1]) <= _KEPT:
+    elif problem.row_count.sum() * (sample.z.shape[1] + sample.var.shape[1]) <= KEPT_NUMBERS:
         source = source.transformed(prepare).kept()
     else:
         source = source.transformed(prepare)

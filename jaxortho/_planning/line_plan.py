@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from jaxortho._data.overview import Overview, equivalent_rows
 from jaxortho._data.row_source import RowSource
 from jaxortho._data.rows import Rows, covariance_matrices
 from jaxortho._inference.problem import Problem
+from jaxortho._model.apparent_line import COMMON
 from jaxortho._model.constants import Constants
 from jaxortho._model.line import LineSurface
 from jaxortho._model.line_given_x import DOUBT, LineGivenX
@@ -38,9 +39,18 @@ from jaxortho._planning.line_start import (
 )
 from jaxortho._planning.population_choice import (
     errors_follow_values,
+    may_hide_its_shape,
     non_normality,
     population_parameters,
     too_wide_to_sample,
+)
+from jaxortho._planning.readings_plan import (
+    common_amounts,
+    leans_on_the_population,
+    reaches_the_unseen,
+    traits_of,
+    with_parameters_of_readings,
+    with_readings,
 )
 from jaxortho._planning.request import (
     Request,
@@ -61,6 +71,7 @@ from jaxortho._runtime.arrays import diagonal, groups, take
 from jaxortho._runtime.exceptions import require
 from jaxortho._runtime.status import Code, Status
 from jaxortho._thresholds import (
+    COMPONENTS_FOR_THE_UNSEEN,
     LEAST_ROWS_FOR_A_MIXTURE,
     LINE_COMPONENTS,
     LINE_MIXTURE_PREDICTORS,
@@ -76,7 +87,7 @@ _NARROW = 8  # predictors, up to which products with a matrix cost little
 
 def line_moments_may_suffice(request: Request) -> bool:
     model, allowed = request.model, Shortcut.MOMENTS in noise_of(request).shortcuts
-    return allowed and model.scale != "robust" and (stated_components(model) or 1) == 1
+    return allowed and not request.data.row_cov and model.scale != "robust" and (stated_components(model) or 1) == 1
 
 
 def check_line(request: Request, overview: Overview, faults: Status) -> None:
@@ -102,21 +113,24 @@ def plan_line(request: Request, overview: Overview, source: RowSource) -> Iterat
     components = np.full(len(count), 1 if stated is None else stated)
     # One Gaussian would leave a long tail of x to the outliers, whose orthogonal scatter runs along the surface too.
     telling, outlying = sample._replace(weight=overview.telling), noise.heavy_tails and noise.scatter == "orthogonal"
-    if stated is None and not needs.own_values and (~equal | limits | outlying).any():
-        shape_matters = ~equal & errors_follow_values(telling, count) | limits | outlying
+    leans = leans_on_the_population(overview)
+    if stated is None and not (needs.own_values or data.row_cov) and (~equal | limits | outlying | leans).any():
+        shape_matters = ~equal & errors_follow_values(telling, count) | limits | outlying | leans
         if shape_matters.any():
             skewed = (
-                (non_normality(telling, noisy, count) > NOT_NORMAL)
+                ((non_normality(telling, noisy, count) > NOT_NORMAL) | may_hide_its_shape(request, count))
                 & (count >= LEAST_ROWS_FOR_A_MIXTURE)
                 & (noisy.sum(1) <= LINE_MIXTURE_PREDICTORS)
             )
             components[shape_matters & skewed] = LINE_COMPONENTS
+            components[skewed & reaches_the_unseen(request, overview)] = COMPONENTS_FOR_THE_UNSEEN
     components[~noisy.any(1)] = 0
     alike, bare = equal & ~limits, np.logical_not(overview.high.var.any((1, 2)))
-    for members in groups(noisy, components, alike & (components <= 1), bare):
+    for members in groups(noisy, components, alike & (components <= 1), bare, *traits_of(request, overview)):
         first, choices = members[0], Choices(model, data.layout.names[:-1])
         columns, population = tuple(np.flatnonzero(noisy[first]).tolist()), population_with(int(components[first]))
         surface = LineSurface(p=data.layout.p, q=1, noise=noise, population=population, noisy=columns)
+        surface = cast(LineSurface, with_readings(surface, request, overview, int(first)))
         reduced = bool(alike[first]) and Shortcut.MOMENTS in surface.shortcuts
         if reduced and bare[first] and components[first] == 1 and not choices.mentions(*POPULATION_NAMES):
             surface = replace(surface, population=IntegratedPopulation(maximised=not needs.priors))
@@ -150,7 +164,7 @@ class _Planner:
         self.overview, self.frame, self.sample = overview, frame, sample
         self.count, self.telling = overview.moments.count, sample._replace(weight=overview.telling)
         self.beta, self.intercept = choices.fixed("beta", (surface.p,)), choices.fixed("intercept", ())[0]
-        self.extra: dict[str, Array] = {}
+        self.extra: dict[str, Any] = {}
         layout = request.data.layout
         self.slopes = np.array(element_names("beta", (surface.p,), layout.names[:-1] if layout.named else None))
 
@@ -183,6 +197,7 @@ class _Planner:
         least_misfit = self.least_misfit(plane) * perfect if perfect.any() else 0.0
         perfect &= least_misfit == 0
         parameters = self.parameters(plane, cloud, clean, weight, least_misfit)
+        parameters = self.with_those_of_readings(parameters, np.maximum(self.misfit(plane, clean), 1e-9))
         parameter_map, numbers = build_parameter_map(parameters, self.choices, needs)
         status, no_answer = self.identify(cloud, clean)
         unscaled = surface.noise.scatter == "errors" or not self.overview.high.var.any()
@@ -198,6 +213,13 @@ class _Planner:
             return problem
         sigma = next(own.start for own in parameters if own.role is Role.SCATTER)
         return given_x(problem, cloud, plane[:, :-1], np.square(sigma * frame.metric[:, -1]))
+
+    def with_those_of_readings(self, parameters: list[Parameter], noise: PerSet) -> list[Parameter]:
+        surface, needs, common = self.surface, self.request.needs, None
+        own_choices = self.choices.mentions("beta", "intercept", "sigma", *POPULATION_NAMES)
+        if surface.readings.shared and not (own_choices or needs.own_values or needs.distances):
+            common = self.extra[COMMON] = common_amounts(self.sample, self.overview.telling)
+        return with_parameters_of_readings(parameters, surface, self.sample, self.overview.telling, noise, common)
 
     @staticmethod
     def misfit(plane: SetVectors, cloud: Cloud) -> PerSet:
@@ -227,7 +249,13 @@ class _Planner:
         """With uneven errors and no scatter, the moments may lead to a minimum that is not the least."""
         surface, frame = self.surface, self.frame
         several = surface.noise.scatter in ("errors", None) and surface.noisy and surface.p <= MOST_PREDICTORS_TO_SCAN
-        if not several or surface.noise.heavy_tails or self.overview.has_limits.any() or not np.isnan(self.beta).all():
+        if (
+            not several
+            or surface.readings.rough
+            or surface.noise.heavy_tails
+            or self.overview.has_limits.any()
+            or not np.isnan(self.beta).all()
+        ):
             return plane
         origin = (np.append(np.zeros(surface.p), self.intercept) - frame.centre) / frame.spread
         return best_of_all_planes(plane, self.sample, None if np.isnan(self.intercept) else origin)
@@ -368,7 +396,7 @@ class _Planner:
         noisy = list(surface.noisy)
         if noisy and free.all() and not informed.all() and np.isnan(self.intercept):
             where = np.zeros_like(tied)
-            if not self.overview.high.var.any() and self.frame.metric[:, -1].all():
+            if not self.overview.high.var.any() and self.frame.metric[:, -1].all() and surface.readings.plain:
                 variances, _ = principal_axes(clean, self.frame, [*noisy, surface.p], list(surface.noiseless))
                 where[:, noisy] = too_round(variances, self.count)[:, None]
                 cause = "The points form a round cloud, with no thinnest direction. More rows or known errors may help."

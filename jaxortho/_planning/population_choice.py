@@ -12,6 +12,7 @@ from jaxortho._parameters.needs import Needs
 from jaxortho._parameters.parameter_map import Role
 from jaxortho._parameters.priors import LogNormal, Normal
 from jaxortho._planning.line_start import cloud_of, precision_weights
+from jaxortho._planning.request import Request
 from jaxortho._runtime.array_types import Floats, Mask, OverRows, PerSet, SetMask, SetMatrices, SetRows, SetVectors
 from jaxortho._runtime.arrays import diagonal, outer
 from jaxortho._thresholds import (
@@ -28,6 +29,7 @@ from jaxortho._thresholds import (
     PRIOR_LOG_SPREAD,
     PRIOR_REACH,
     ROWS_FOR_MORE_COMPONENTS,
+    ROWS_TO_DOUBT_A_CUT,
     WIDE_POPULATION,
 )
 
@@ -41,7 +43,7 @@ def too_wide_to_sample(surface: Surface, needs: Needs, choices: Choices, telling
     may_approximate = needs.unbounded and not needs.every_parameter
     if noisy > (MOST_SAMPLED_PREDICTORS if may_approximate else MOST_EXACT_PREDICTORS):
         return np.ones(len(count), bool)
-    if noisy * (noisy + 3) // 2 + noisy * exact < WIDE_POPULATION or not may_approximate:
+    if noisy * (noisy + 3) // 2 + noisy * exact < WIDE_POPULATION or not may_approximate or surface.readings.rough:
         return np.zeros(len(count), bool)
     cloud = cloud_of(telling, precision_weights(telling))
     observed, noise = detrended(surface, cloud.cov)[1], cloud.noise[:, surface.noisy][:, :, surface.noisy]
@@ -135,6 +137,11 @@ def non_normality(sample: Rows, noisy: Mask, count: PerSet) -> PerSet:
     """The largest Jarque-Bera statistic among the noisy predictors; chi-square with 2 degrees each."""
     skew, kurtosis = _shape(sample, noisy)
     return np.minimum(count, sample.size) * (skew**2 / 6 + kurtosis**2 / 24).max(1)
+
+
+def may_hide_its_shape(request: Request, count: PerSet) -> SetMask:
+    """The readings that a cut or limits on x leave may look Gaussian when their parent is not."""
+    return (count >= ROWS_TO_DOUBT_A_CUT) & bool(request.data.cuts) | bool(request.data.x_limit)
 
 
 def components_for_a_curve(sample: Rows, noisy: Mask, count: PerSet) -> PerSet:

@@ -35,10 +35,18 @@ _RULES = {
     4: [_straight(1), _straight(4), Quadrature(1, 16)],
 }
 _CHECKS = {1: [[(0, 96), (2, 48)], [(0, 600)]], 2: [[(1, 20), (0, 48)]], 3: [[(1, 11)]], 4: [[(1, 32)]]}
+_GRIDS = {1: [(40, 96), (96, 256), (256, 600)], 2: [(24, 48), (48, 72)]}
 
 
-def ladder(noisy: int, exact_gradient: bool, function: UserFunction) -> list[tuple[Quadrature, Quadrature]]:
-    """Pairs of a rule to try and a finer one to check it against, in the order of trying."""
+def ladder(
+    noisy: int, exact_gradient: bool, function: UserFunction, broad: bool = False
+) -> list[tuple[Quadrature, Quadrature]]:
+    """Pairs of a rule to try and a finer one to check it against, in the order of trying.
+
+    A `broad` integral is over the whole population, as for a limit on x, which only an even grid can follow.
+    """
+    if broad and noisy in _GRIDS:
+        return [(Quadrature(0, points), Quadrature(0, finer)) for points, finer in _GRIDS[noisy]]
     rules = _RULES[min(noisy, 4)] + [*map(_still, (64, 128, 256))] * (noisy == 1 and function.wide)
     # A tangent may lead outside the domain, and its derivative written out for several predictors is slow to compile.
     if function.may_have_edge or (exact_gradient and 1 < noisy <= FEW_VARIABLES):
@@ -70,7 +78,10 @@ def with_quadrature(
     # Draws forget an error in the gradient, but an optimum does not, nor a subsample's correction.
     exact_gradient = bool(problem.constants.count[0] > SAMPLE_ROWS) or not problem.posterior.parameter_map.sampled
     moving_nodes = exact_gradient or len(surface.noisy) == 1
-    comparisons = ladder(len(surface.noisy), exact_gradient, surface.function)
+    readings = surface.readings
+    steps_in_x = any(own.steps for own in readings.pieces if own.column < surface.p)
+    broad = readings.blanks or steps_in_x or any(own.column == surface.p for own in readings.cuts)
+    comparisons = ladder(len(surface.noisy), exact_gradient, surface.function, broad)
     cheapest, finest = comparisons[0][0], comparisons[-1][0]
     pending = ~problem.no_answer & ~problem.perfect_fit
     error = np.where(pending, np.inf, 0.0)

@@ -76,6 +76,8 @@ def standardised(source: RowSource, sample: Rows, convert: Callable[[Rows], Rows
 def noisy_predictors(request: Request, overview: Overview, frame: Frame) -> Mask:
     p = request.data.layout.p
     noisy = (overview.high.var[:, :p, 0] > 0) | (frame.metric[:, :p] > 0)
+    for column, sides in (overview.high.x_limit or {}).items():
+        noisy[:, column] |= (sides != 0)[:, 0] | (overview.low.x_limit[column] != 0)[:, 0]  # type: ignore[index]
     require(not (request.needs.exact_x and noisy.any()), f"{request.needs.name} refuses errors in x. Use ODR or NUTS.")
     return noisy
 

@@ -10,9 +10,13 @@ from jaxortho._data.dataset import Dataset
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
 from jaxortho._model.likelihood import Surface
+from jaxortho._model.readings import clear_of_edges
+from jaxortho._model.row_likelihood import corrected
 from jaxortho._parameters.shapes import Values
+from jaxortho._readings.axes import restored
 from jaxortho._results.draws import DEFAULT_PAIRS, central, parameter_draws, require_scatter, surface_of
 from jaxortho._results.fit import Fit
+from jaxortho._results.linked_rows import LinkedRows
 from jaxortho._results.selection import Selection, locate_rows
 from jaxortho._runtime.array_types import Floats
 from jaxortho._runtime.engine import numerics
@@ -50,14 +54,18 @@ def true_points(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draw
             points, outlier = locate_rows(fit, parameters, block)
             return np.concatenate([points[0], outlier])
 
-        found = selection.collect(compute)
+        if selection.data.row_cov:
+            found = np.array(LinkedRows(selection).true_points(np.mean(parameters, 0), fit.rule.needs.distances))
+        else:
+            found = selection.collect(compute)
+        found[:-1] = restored(fit.axes, found[:-1], 0)
     x, y = found[: layout.p].T, found[layout.p : -1].T
     response = None if not layout.q else y[:, 0] if layout.scalar_y else y
     return TruePoints(x[:, 0] if layout.scalar_x else x, response, found[-1], selection.index)
 
 
 class Distances(NamedTuple):
-    """Arrays of shape (draws, rows), positive above the surface. A row that is a limit has NaN."""
+    """Arrays of shape (draws, rows), positive above the surface. Limits, blanks and faint readings have NaN."""
 
     raw: np.ndarray  # orthogonal, in the units of the model's `scale`
     standardised: np.ndarray  # in units of the row's errors and scatter: standard normal if the model holds
@@ -69,11 +77,13 @@ def _distances(surface: Surface, values: Values, rows: Rows, frame: Frame) -> Fl
         residuals, squares = surface.residuals(values, rows, frame, surface.foot(values, rows, frame))
         return jnp.sign(residuals[0]) * jnp.sqrt(squares)
 
+    rows = corrected(surface, values, rows, frame)[0]
     metric = frame.metric if surface.noise.scatter == "orthogonal" else 1 / frame.spread
     euclidean = rows._replace(var=jnp.square(metric / metric.max())[:, None], cross={})
     raw = signed(replace(surface, noisy=tuple(range(surface.p))), euclidean) / metric.max()
     both = jnp.stack([raw, signed(surface, surface.scattered(values, rows, frame)[0][1])])
-    return both if rows.limit is None else jnp.where(rows.limit == 0, both, jnp.nan)
+    without = [own for own in (rows.limit, *(rows.detail.rough.values() if rows.detail else ())) if own is not None]
+    return jnp.where(sum((own * own for own in without), jnp.zeros(rows.size)) == 0, both, jnp.nan)
 
 
 def distances(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draws: int | None = None) -> Distances:
@@ -87,6 +97,8 @@ def distances(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draws:
         parameters = central(fitted)[None] if at_optimum else parameter_draws(fit, 100 if draws is None else draws)
         selection = Selection(fit, data, rows, DEFAULT_PAIRS // 2 // len(parameters))
         found = selection.for_draws(_distances, parameters)
+        if selection.data.row_cov:
+            found[:, 1] = LinkedRows(selection).whitened_distances(parameters)
     return Distances(found[:, 0], found[:, 1], selection.index)
 
 
@@ -99,10 +111,15 @@ class Normality(NamedTuple):
         return self.verdict
 
 
+def _clear_of_edges(surface: Surface, values: Values, rows: Rows, frame: Frame) -> Floats:
+    noisy = surface.scattered(values, corrected(surface, values, rows, frame)[0], frame)[0][1]
+    return clear_of_edges(rows.detail, noisy.z + surface.foot(values, noisy, frame).shift, noisy.var)
+
+
 def normality(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draws: int = 100) -> Normality:
     """`scipy.stats.normaltest` on each draw's standardised distances. It passes if the median p exceeds 0.01.
 
-    Limits, and rows that a robust fit takes for outliers, are left out.
+    Limits, rows near a cut, and rows that a robust fit takes for outliers, are left out.
     """
     import scipy.stats
 
@@ -110,6 +127,9 @@ def normality(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draws:
     require_scatter(fit, "normality")
     _, standardised, index = distances(fit, data=data, rows=rows, draws=draws)
     usable = np.isfinite(standardised).all(0)
+    if fit.fitted and fit.fitted.likelihood.readings.rough:
+        with numerics():
+            usable &= Selection(fit, data, index, np.inf).for_draws(_clear_of_edges, central(fit.fitted)[None])[0] == 1
     if fit.model.outliers:
         usable &= true_points(fit, data=data, rows=index).outlier_probability < 0.5
     require(usable.sum() >= 8, f"The test needs 8 rows with a distance; there are {usable.sum()}.")

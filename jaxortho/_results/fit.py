@@ -36,6 +36,8 @@ class Fitted(NamedTuple):
     tally: tuple[int, ...] = (0, 0, 0)  # upper limits, lower limits and dropped rows
     # (parameters, j): a root of the covariance that the draws lack, where some parameters only follow
     unsampled: Floats | None = None
+    offsets: Floats | None = None  # as `errors`, (bins, examples, columns): true value - reading, under asymmetric bars
+    measuring: tuple[str, ...] = ()  # sentences on how the rows were measured
 
     @property
     def surface(self) -> Surface:

@@ -8,20 +8,28 @@ import numpy as np
 from jaxortho._data.arguments import Arguments
 from jaxortho._data.columns import Columns, is_table, labelled, magnitudes, misplaced, require_one_index
 from jaxortho._data.dataset import Dataset, Layout
+from jaxortho._data.frame import Frame
 from jaxortho._data.reader import blocks
 from jaxortho._data.rows import Rows
 from jaxortho._data.units import converted, quantity, step_factor, unit_of
+from jaxortho._readings.axes import LN_10, Axes, Axis, axis_of
+from jaxortho._readings.logarithms import summary_within
+from jaxortho._readings.pieces import Column
 from jaxortho._results.drawn_noise import noise_components
-from jaxortho._results.draws import DEFAULT_PAIRS, MAX_PAIRS
+from jaxortho._results.draws import DEFAULT_PAIRS, MAX_PAIRS, fitted_of
 from jaxortho._results.fit import Fit, Fitted
-from jaxortho._results.given_x import standard_deviations
+from jaxortho._results.given_x import standard_deviations, stratified_normal
 from jaxortho._runtime.array_types import Array, Floats, ParameterDraws
 from jaxortho._runtime.arrays import outer
 from jaxortho._runtime.exceptions import require
+from jaxortho._thresholds import NO_PLATEAU
 
 
 def new_rows(values: Any, errors: Any, layout: Layout, table: Any, argument: str) -> Rows:
-    """New values of the x or the y columns, with their errors, in the fit's units. Blank rows get weight 0."""
+    """New values of the x or the y columns, with their errors, in the fit's units. Blank rows get weight 0.
+
+    Their `detail` holds the plus bars of asymmetric columns.
+    """
     columns = slice(layout.p) if argument == "x" else slice(layout.p, None)
     names, units = layout.names[columns], layout.units[columns]
     if len(names) > 1 and (entries := labelled(values)):
@@ -40,14 +48,64 @@ def new_rows(values: Any, errors: Any, layout: Layout, table: Any, argument: str
     found = found._replace(names=list(names), units=[own or unit or None for own, unit in zip(found.units, units)])
     size = found.parts[0].shape[1]
     own_layout = Layout(names, len(names), found.scalar, False, True, units)
-    data = Dataset(own_layout, tuple(found.parts)).with_errors(reader.errors(errors, f"{argument}_err", found, size))
+    minus, plus = reader.bars(errors, f"{argument}_err", found, size)
+    data = Dataset(own_layout, tuple(found.parts), plus=plus, missing="refuse").with_errors(minus)
     read = [rows for _, rows in blocks(data, max(size, 1))]
     require(read, f"{argument} has no rows.")
     require_one_index(reader.read)
     rows, pairs = read[0], list(zip(given_units, units))
     z = np.stack([converted(own, *pair, argument) for own, pair in zip(rows.z[0], pairs)])[None]
     factors = [1.0 if errors is None else step_factor(*pair, f"{argument}_err") for pair in pairs]
-    return rows._replace(z=z, var=rows.var * np.square(factors)[:, None])
+    plus = {column: own * factors[column] for column, own in rows.detail.plus.items()} if plus else {}
+    return rows._replace(z=z, var=rows.var * np.square(factors)[:, None], detail=plus)
+
+
+def summarised(rows: Rows, axes: Axes, argument: str, frame: Frame | None = None) -> Rows:
+    """New rows as one Gaussian for each column, along the model's `axes` for those columns.
+
+    No one Gaussian stands for a faint reading everywhere. With the fitted rows' `frame`, it does so where they lie.
+    """
+    if not (axes or rows.detail):
+        return rows
+    found = []
+    for index, (reading, variance) in enumerate(zip(rows.z[0], rows.var[0] + 0 * rows.z[0])):
+        column = Column(
+            reading, np.sqrt(variance), rows.detail[index][0] if index in rows.detail else None, axis_of(axes, index)
+        )
+        usable = (reading > 0) | (column.moments[1] > 0) | (rows.weight[0] == 0) | (not column.axis.logged)
+        require(usable.all(), f"{argument} is 0 or negative. In logarithms, only a reading with an error bar may be.")
+        own = np.array(column.summary())
+        if frame is not None and column.axis.logged:
+            _place_faint(own, column, float(frame.centre[index]), float(frame.spread[index]))
+        found.append(own)
+    z, var = np.moveaxis(np.array(found), 1, 0)[:, None]
+    return rows._replace(z=z, var=var)
+
+
+def _place_faint(summary: np.ndarray, column: Column, centre: float, spread: float) -> None:
+    reading, bar, origin = column.moments[0], np.sqrt(column.moments[1]), column.axis.origin
+    faint = np.flatnonzero((reading < NO_PLATEAU * bar) & (bar > 0))
+    for own in np.array_split(faint, len(faint) // 4096 + 1):
+        value, variance = summary_within(reading[own], bar[own], LN_10 * (centre + origin), LN_10 * spread)
+        summary[:, own] = value / LN_10 - origin, variance / LN_10**2
+
+
+def offsets_like_fitted(fitted: Fitted, first_x: Floats) -> Floats:
+    """(rows, columns): the true value less its reading, on average, under bars like those of the fitted rows."""
+    if fitted.offsets is None:
+        return np.zeros((1, len(fitted.frame.centre)))
+    return fitted.offsets.mean(1)[np.searchsorted(fitted.edges, first_x)]
+
+
+def out_of_logarithms(axis: Axis, means: Floats, sds: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Gaussians in the model's units, one for each draw, as Gaussians in the units given.
+
+    Most of each one's variance is drawn and goes through the power itself, and the rest through its tangent.
+    """
+    if not axis.logged:
+        return axis.restore(means), sds
+    values = axis.restore(means + np.sqrt(0.9) * sds * stratified_normal(rng, means.shape))
+    return values, np.sqrt(0.1) * LN_10 * values * sds
 
 
 def draw_count(draws: int | None, rows: int) -> int:
@@ -86,7 +144,15 @@ def given_variances(rows: Rows, spread: Array, first: int, part: slice) -> dict[
     return {first + j: (var / spread[first + j] ** 2)[None] for j, var in enumerate(own)}
 
 
-def scatter_notes(fit: Fit) -> tuple[str, ...]:
+def notes_on(fit: Fit) -> tuple[str, ...]:
+    """Where the fitted rows differ from what a prediction is of."""
+    readings = fitted_of(fit).likelihood.readings
+    selected = ("This is for a new row from the whole population, which need not pass the cut.",) * bool(readings.cuts)
+    shared = ("New values are taken to be free of the errors that the fitted rows share.",) * bool(readings.shared)
+    return _scatter_notes(fit) + selected + shared
+
+
+def _scatter_notes(fit: Fit) -> tuple[str, ...]:
     if not fit.figures.calibrated.uneven:
         return ()
     band = "band() allows for that, but interval()" if fit.figures.calibrated.method else "band() and interval()"

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxortho._data.columns import value_in
+from jaxortho._readings.axes import axis_of
 from jaxortho._results.drawn_noise import with_noise
 from jaxortho._results.draws import central, parameter_draws, surface_at, surface_of
 from jaxortho._results.fit import Fit, Fitted
@@ -15,8 +16,11 @@ from jaxortho._results.new_rows import (
     errors_like_fitted,
     given_variances,
     new_rows,
+    notes_on,
+    offsets_like_fitted,
+    out_of_logarithms,
     resized,
-    scatter_notes,
+    summarised,
 )
 from jaxortho._results.prediction import Prediction
 from jaxortho._runtime.array_types import Floats, Numbers, ParameterDraws
@@ -50,7 +54,8 @@ def predict_x(
     require(within is None or not straight, "A line has one x for each y, and takes no within.")
     ends = None if within is None else [value_in(end, fit.layout.units[0], "within") for end in within]
     with numerics():
-        rows, rng = new_rows(y, y_err, fit.layout, table, "y"), np.random.default_rng(seed)
+        rows = summarised(new_rows(y, y_err, fit.layout, table, "y"), fit.axes[1:], "y")
+        rng, of_x = np.random.default_rng(seed), axis_of(fit.axes, 0)
         parameters = parameter_draws(fit, draw_count(draws, rows.size), seed)
         inverse = _Inverse(fitted, parameters, ends)
         result = np.empty((4, len(parameters), rows.size))
@@ -59,6 +64,8 @@ def predict_x(
         for part in (slice(start, start + step) for start in range(0, rows.size, step)):
             values = np.tile((rows.z[0, 0, part] - centre[1]) / spread[1], (len(parameters), 1))
             examples, component = draw_row_noise(fitted, parameters, values.shape[1], rng)
+            offsets = offsets_like_fitted(fitted, centre[0] + spread[0] * inverse(values)[0].mean(0))
+            values += offsets[:, 1] * (y_err is None)
             guess = centre[0] + spread[0] * inverse(values)[0]
             given = {} if y_err is None else given_variances(rows, spread, 1, part)
             errors = resized(errors_like_fitted(fitted, guess.mean(0), examples), given)
@@ -69,12 +76,16 @@ def predict_x(
             variance = (1 - bent) * yy * slope**2
             if x_is == "measured":
                 leak = np.nan_to_num(xy / yy)
-                mean, variance = mean + leak * moved, (1 - bent) * yy * (slope - leak) ** 2 + xx - leak * xy
+                mean, variance = (
+                    mean + leak * moved - offsets[:, 0],
+                    (1 - bent) * yy * (slope - leak) ** 2 + xx - leak * xy,
+                )
             mean, sd = centre[0] + spread[0] * mean, spread[0] * np.sqrt(np.maximum(variance, 0)) + 0 * mean
-            result[:, :, part] = guess, mean + sd * rng.standard_normal(sd.shape), mean, sd
+            mean, sd = out_of_logarithms(of_x, mean, sd, rng)
+            result[:, :, part] = of_x.restore(guess), mean + sd * rng.standard_normal(sd.shape), mean, sd
     result[:, :, np.broadcast_to(rows.weight[0] == 0, rows.size)] = np.nan
     low, high = centre[0] + spread[0] * inverse.reach
-    return Prediction(result[0], result[1], result[2], result[3], (low, high), scatter_notes(fit), fit.layout.units[:1])
+    return Prediction(result[0], result[1], result[2], result[3], (low, high), notes_on(fit), fit.layout.units[:1])
 
 
 class _Inverse:

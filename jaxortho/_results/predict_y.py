@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxortho._data.columns import is_table
+from jaxortho._readings.axes import LN_10, axis_of
 from jaxortho._results.drawn_noise import with_noise
 from jaxortho._results.draws import central, parameter_draws, surface_at, surface_of
 from jaxortho._results.fit import Fit
@@ -16,8 +17,11 @@ from jaxortho._results.new_rows import (
     errors_like_fitted,
     given_variances,
     new_rows,
+    notes_on,
+    offsets_like_fitted,
+    out_of_logarithms,
     resized,
-    scatter_notes,
+    summarised,
 )
 from jaxortho._results.prediction import Prediction
 from jaxortho._runtime.arrays import next_power_of_two
@@ -52,16 +56,23 @@ def predict(
     likelihood, (centre, spread, _), p = fitted.likelihood, fitted.frame, fit.layout.p
     table = x if table is None and (is_table(x) or isinstance(x, Mapping)) else table
     with numerics():
-        rows = new_rows(x, x_err, fit.layout, table, "x")
+        axes, of_y = fit.axes, axis_of(fit.axes, p)
+        rows = summarised(new_rows(x, x_err, fit.layout, table, "x"), axes[:p], "x", fitted.frame)
         require(
             not rows.var[0, list(likelihood.noiseless)].any(),
             "x_err is given for a predictor that the fit took as exact.",
         )
         points, given_y = (rows.z[0].T - centre[:p]) / spread[:p], None
+        offsets = offsets_like_fitted(fitted, rows.z[0, 0]) + np.zeros((rows.size, 1))
+        points = points + offsets[:, :p] * (x_is == "measured" and x_err is None)
         parameters = parameter_draws(fit, draw_count(draws, rows.size), seed)
         if y_err is not None:
             on_surface = centre[p:] + spread[p:] * surface_at(fitted, central(fitted)[None], points[None])[0]
-            given_y = new_rows(np.nan_to_num(on_surface), y_err, fit.layout, table, "y")
+            readings = new_rows(np.nan_to_num(of_y.restore(on_surface), nan=1.0), y_err, fit.layout, table, "y")
+            given_y = summarised(readings, (), "y")
+            offsets[:, p:] = ((given_y.z - readings.z)[0].T / spread[p:]) / (
+                LN_10 * readings.z[0].T if of_y.logged else 1
+            )
         blurred = x_is == "measured" and likelihood.noisy
         population = population_of(fitted, parameters) if blurred else None
         per_row = (
@@ -77,6 +88,9 @@ def predict(
             examples, component = draw_row_noise(fitted, parameters, len(points[part]), rng)
             given = {} if x_err is None else given_variances(rows, spread, 0, part)
             given |= {} if given_y is None else given_variances(given_y, spread, p, part)
+            if of_y.logged:  # y's error is added afterwards, in the units given
+                like_fitted = errors_like_fitted(fitted, rows.z[0, 0, part], examples)[..., p, p]
+                bar, given[p] = spread[p] * np.sqrt(given.get(p, like_fitted))[..., None], np.zeros((1, 1))
             typical, drawn = (
                 resized(errors_like_fitted(fitted, rows.z[0, 0, part], own), given) for own in (None, examples)
             )
@@ -92,11 +106,20 @@ def predict(
             else:
                 guess = mean = surface_at(fitted, parameters, points[None, part])
                 cov = noise[..., p:, p:]
-            white = rng.standard_normal(mean.shape)
+            white, mean = rng.standard_normal(mean.shape), mean - offsets[part, p:] * (not of_y.logged)
             new = mean + (matrix_root(cov) * white[..., None, :]).sum(-1)
-            for target, values in zip(result, (guess, new, mean)):
-                target[:, part] = centre[p:] + spread[p:] * values
-            result[3, :, part] = spread[p:] * standard_deviations(cov)
+            guess, new, mean = (centre[p:] + spread[p:] * own for own in (guess, new, mean))
+            sd = spread[p:] * standard_deviations(cov) + 0 * mean
+            if of_y.logged:
+                guess, (mean, sd) = of_y.restore(guess), out_of_logarithms(of_y, mean, sd, rng)
+                # Bars like the fitted ones are kept as shares of the value.
+                per_dex = LN_10 * np.median(guess, 0)
+                mean, sd = (
+                    mean - offsets[part, p:] * spread[p:] * per_dex,
+                    np.hypot(sd, bar * (per_dex if given_y is None else 1)),
+                )
+                new = mean + sd * white
+            result[:, :, part] = guess, new, mean, sd
 
         list(Engine.for_small_work().each(fill, range(0, rows.size, step)))
     result[:, :, np.broadcast_to(rows.weight[0] == 0, rows.size)] = np.nan
@@ -106,7 +129,7 @@ def predict(
         new,
         means,
         sds,
-        notes=scatter_notes(fit) + _population_note(fit) * bool(blurred),
+        notes=notes_on(fit) + _population_note(fit) * bool(blurred),
         units=fit.layout.units[p:],
     )
 

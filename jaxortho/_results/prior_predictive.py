@@ -10,6 +10,7 @@ from jaxortho._data.rows import Rows, covariance_matrices
 from jaxortho._model.constants import Constants
 from jaxortho._parameters.priors import Foreign
 from jaxortho._parameters.stated import StatedPrior
+from jaxortho._readings.axes import restored
 from jaxortho._results.drawn_noise import noise_components, with_noise
 from jaxortho._results.draws import DEFAULT_PAIRS, MAX_PAIRS, by_name, central, surface_at, surface_of
 from jaxortho._results.fit import Fit, Fitted
@@ -48,7 +49,9 @@ def prior_predictive(
             root = matrix_root(with_noise(fitted, parameters, covariance_matrices(own), component))
             noise = (root @ rng.standard_normal((draws, block.size, len(centre), 1)))[..., 0]
             y = surface_at(fitted, parameters, own.z[0, :p].T - noise[..., :p]) + noise[..., p:]
-            return np.concatenate([block.z[:, p:], (centre[p:] + spread[p:] * y).mT])
+            found = restored(fit.axes[p:], np.concatenate([block.z[:, p:], (centre[p:] + spread[p:] * y).mT]), 1)
+            blank = sum(own[0] == 1 for own in block.detail.rough.values()) if block.detail else 0  # or a limit on x
+            return np.where(blank, np.nan, found)
 
         found = selection.collect(compute).mT
     found = found[..., 0] if fit.layout.q == 1 else found

@@ -41,7 +41,7 @@ _INTERNAL = {
 
 
 def heading(fit: Any) -> str:
-    names, p = fit.layout.names, fit.layout.p
+    names, p = fit.axis_labels, fit.layout.p
     x = ", ".join(names[:p]) if p <= 8 else f"{p} predictors"
     subject = f"{', '.join(names[p:])} on {x}" if fit.layout.q else x
     return f"{type(fit.model).__name__} fit of {subject} by {fit.rule.name}"
@@ -90,7 +90,9 @@ def assumptions(fit: Any) -> list[str]:
         return ["Rows are independent, each with the likelihood that was given."]
     likelihood, least_squares = fitted.likelihood, fit.rule.needs.distances
     known = [name for name, given in zip(names, fitted.errors.any((0, 1, 2))) if given]
-    lines = [f"Errors are Gaussian and known for {_some(known)}." if known else "No measurement errors were given."]
+    kind = "given" if fitted.measuring else "Gaussian and known"
+    lines = [f"Errors are {kind} for {_some(known)}." if known else "No measurement errors were given."]
+    lines += fitted.measuring
     scatter = _SCATTER[likelihood.noise.scatter]
     if likelihood.noise.scatter == "errors" and fit.rule.trusts_bars:
         scatter = "There is no intrinsic scatter, and the errors are right as given; sigma only shows how well they fit"

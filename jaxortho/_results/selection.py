@@ -1,14 +1,18 @@
 """Some of a fit's own rows, for checks and plots."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxortho._data.dataset import Dataset
+from jaxortho._data.further_arguments import with_groups
 from jaxortho._data.reader import blocks
 from jaxortho._data.rows import Rows, padded
+from jaxortho._data.survey import surveyed
+from jaxortho._model.slots import with_slots_for
 from jaxortho._model.true_points import Locating, locate
 from jaxortho._results.draws import MAX_PAIRS, central, fitted_of, for_each_draw, with_axis
 from jaxortho._results.fit import Fit
@@ -24,16 +28,27 @@ def locate_rows(fit: Fit, draws: ParameterDraws, rows: Rows) -> tuple[Floats, Fl
 
 
 class Selection:
-    """Some of a fit's rows. `rows` is how many (evenly spaced), or which; None for all, up to `most`."""
+    """Some of a fit's rows. `rows` is how many (evenly spaced), or which; None for all, up to `most`.
 
-    def __init__(self, fit: Fit, data: Dataset | None, rows: Any, most: float) -> None:
+    They come in the model's units, unless they are asked for `as_given`.
+    """
+
+    def __init__(self, fit: Fit, data: Dataset | None, rows: Any, most: float, as_given: bool = False) -> None:
         self.fit, self.fitted, data = fit, fitted_of(fit), data or fit.data
+        self.as_given = as_given and bool(fit.axes or (data and not data.is_plain))
         if data is None:
             raise DataError("This needs the rows, which were not saved. Pass data=jo.dataset(...).")
         require(isinstance(data, Dataset), "data must be a Dataset: jo.dataset(x, y, ...).")
         require(data.layout.matches(fit.layout), f"data has other columns or units than the fit's, {fit.layout.names}.")
         require(data.has_errors or not self.fitted.errors.any(), "The fit had error bars, so data needs them too.")
-        self.data = data
+        require(
+            data.shared_shapes.keys() == dict(self.fitted.likelihood.readings.shared).keys(),
+            "data needs the fit's shared errors.",
+        )
+        require(
+            set(data.dof) >= set(self.fitted.likelihood.readings.estimated), "data needs the fit's err_dof or repeats."
+        )
+        self.data = data if self.as_given else surveyed(data, fit.axes, Engine.for_small_work())
         size = sum(chunk.size for chunk in data.chunks()) if data.chunks else data.size
         if rows is None or isinstance(rows, int | np.integer):
             require_count("rows", 1 if rows is None else rows)
@@ -53,8 +68,10 @@ class Selection:
             inside = np.flatnonzero((self.index >= start) & (self.index < start + chunk.size))
             for first in range(0, len(inside), 2**15):
                 own = inside[first : first + 2**15]
-                piece = chunk.pick_rows(self.index[own] - start)
-                for _, rows in blocks(piece, 2**15, None, lambda rows: locate_rows(self.fit, middle, rows)[0]):
+                piece = with_groups(chunk.pick_rows(self.index[own] - start), self.fit.layout.groups)
+                piece = replace(piece, axes=self.data.axes, survey=self.data.survey)
+                locator = (lambda rows: locate_rows(self.fit, middle, rows)[0]) if not self.as_given else None
+                for _, rows in blocks(piece, 2**15, None, locator):
                     yield own, jax.tree.map(np.asarray, rows)
             start += chunk.size
 
@@ -75,6 +92,7 @@ class Selection:
 
         def compute(rows: Rows) -> Floats:
             block = padded(frame.standardise(rows))
-            return for_each_draw(function, likelihood, self.fitted.shapes, draws, frame, block)[..., : rows.size]
+            own = with_slots_for(self.fitted.surface, rows) if rows.detail else likelihood
+            return for_each_draw(function, own, self.fitted.shapes, draws, frame, block)[..., : rows.size]
 
         return self.collect(compute)

@@ -118,7 +118,7 @@ def _real(*shape: int) -> str:
 
 
 def _family(fit: Any) -> list[Statement]:
-    likelihood, model, (names, p, *_), q = fit.fitted.likelihood, fit.model, fit.layout, fit.layout.q
+    likelihood, model, names, p, q = fit.fitted.likelihood, fit.model, fit.axis_labels, fit.layout.p, fit.layout.q
     x, y, point = _real(p), _real(q), _real(p + q)
     lines = [Statement(f"$x : {x}$ holds @.", (", ".join(names[:p]),))]
     lines += [Statement(f"$y : {y}$ holds @.", (", ".join(names[p:]),))] if q else []
@@ -224,7 +224,33 @@ def _training_set(fit: Any) -> list[Statement]:
         lines.append(
             Statement("Some rows give only a limit on $y$. For those, $L$ is integrated over $y$ beyond the limit.")
         )
-    return lines
+    return lines + _measuring(fit)
+
+
+def _measuring(fit: Any) -> list[Statement]:
+    """How the formulas for plain rows change."""
+    readings, lines = fit.fitted.likelihood.readings, []
+    if readings.pieces:
+        lines.append(
+            "In a column with asymmetric bars, logarithms or limits, the reading's own likelihood of its true "
+            "value takes the place of its Gaussian error."
+        )
+    if readings.estimated:
+        lines.append(r"$C$ holds the fitted bars, and $L$ is multiplied by the chi-square likelihood of the row's own.")
+    if readings.shared:
+        lines.append(
+            r"Each $z$ is taken without its shared errors $u$, and the criterion gains the term "
+            r"or factor of a standard normal $u$."
+        )
+    if readings.cuts:
+        lines.append(
+            r"$L$ is divided by the probability that a row from the whole population, with these bars, is kept."
+        )
+    if readings.linked:
+        lines.append(
+            r"The rows are not independent. So $z$ stands for all of them at once, and $C$ for their whole covariance."
+        )
+    return [Statement(line) for line in lines]
 
 
 def _rule(fit: Any) -> list[Statement]:

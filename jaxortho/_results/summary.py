@@ -9,6 +9,7 @@ import scipy.special
 
 from jaxortho._data.dataset import Layout
 from jaxortho._parameters.shapes import element_names, places, unflatten
+from jaxortho._readings.axes import Axes, axis_of
 from jaxortho._results.figures import SHARES, Catalogue, Figures
 from jaxortho._runtime.array_types import Floats
 from jaxortho._runtime.exceptions import require
@@ -100,13 +101,23 @@ class Summary:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """Every reported element, with a line's slopes under their columns' names."""
-        named = self.model.has_slopes and self.layout.named
+        """Every reported element: a line's slopes under their columns' names, and shared errors under their keys."""
+        keys: dict[str, Any] = dict(self.layout.groups)
+        keys |= {"beta": self.layout.names[:-1]} if self.model.has_slopes and self.layout.named else {}
         return tuple(
-            element
-            for name, shape in self.catalogue.shapes
-            for element in element_names(name, shape, self.layout.names[:-1] if named and name == "beta" else None)
+            element for name, shape in self.catalogue.shapes for element in element_names(name, shape, keys.get(name))
         )
+
+    @property
+    def axes(self) -> Axes:
+        """For each column, whether the model takes its logarithm and from which pivot. Empty if it does neither."""
+        return self.model.axes(self.layout)  # type: ignore[no-any-return]
+
+    @property
+    def axis_labels(self) -> tuple[str, ...]:
+        """The columns as the model has them, such as `log10(x / 200)`."""
+        axes = self.axes
+        return tuple(axis_of(axes, column).label(name) for column, name in enumerate(self.layout.names))
 
     def interval(self, level: float = 0.95) -> Frozen:
         """The central interval for each parameter, as `(low, high)`."""

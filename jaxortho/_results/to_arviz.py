@@ -10,8 +10,11 @@ import numpy as np
 from jaxortho._data.dataset import Dataset
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows, covariance_matrices, pick
-from jaxortho._model.likelihood import Likelihood
+from jaxortho._model.likelihood import Likelihood, Surface
+from jaxortho._model.row_likelihood import log_likelihood_given_x
+from jaxortho._model.slots import with_slots_for
 from jaxortho._parameters.shapes import Values, unflatten
+from jaxortho._readings.axes import LN_10, axis_of
 from jaxortho._results.drawn_noise import noise_shares, with_noise
 from jaxortho._results.draws import fitted_of, require_scatter
 from jaxortho._results.fit import Fit
@@ -46,7 +49,10 @@ def to_arviz(
     estimated = {name.split("[")[0] for name in fit.names}
     posterior = {name: own for name, own in unflatten(fitted.shapes, values).items() if name in estimated}
     named = {"coords": {"predictor": list(fit.layout.names[:-1])}, "dims": {"beta": ["predictor"]}}
-    groups = {"posterior": az.dict_to_dataset(posterior, **(named if fit.model.has_slopes else {}))}
+    named = named if fit.model.has_slopes else {"coords": {}, "dims": {}}
+    for name, keys in fit.layout.groups:
+        named["coords"][f"{name}_group"], named["dims"][name] = list(keys), [f"{name}_group"]
+    groups = {"posterior": az.dict_to_dataset(posterior, **named)}
     if fit.stats:
         kinds = {"diverging": bool, "n_steps": int}
         stats = {name: own[:, :draws].astype(kinds.get(name, float)) for name, own in fit.stats.items()}
@@ -57,7 +63,11 @@ def to_arviz(
         flat = (values if fitted.uncalibrated is None else fitted.uncalibrated[:, :draws]).reshape(-1, values.shape[-1])
         with numerics():
             selection = Selection(fit, data, rows, _DEFAULT_ROWS)
-            pointwise, observed = _pointwise(selection, flat), selection.collect(lambda block: block.z[0, -1])
+            require(not selection.data.row_cov, "With row_cov the rows are not independent, so none can be left out.")
+            observed = Selection(fit, data, selection.index, np.inf, as_given=True).collect(
+                lambda block: block.z[0, -1]
+            )
+            pointwise = _pointwise(selection, flat) + _of_logarithm(selection)
         counted = np.isfinite(observed)
         coords = {"row": selection.index[counted]}
         pointwise = pointwise[:, counted].reshape(*values.shape[:2], -1)
@@ -80,10 +90,32 @@ def _given_x(likelihood: Likelihood, values: Values, rows: Rows, frame: Frame) -
     return _joint(likelihood, values, rows, frame) - rows.weight * of_x
 
 
+def _of_readings(surface: Surface, values: Values, rows: Rows, frame: Frame) -> Array:
+    in_pieces = any(own.column == surface.p for own in surface.readings.pieces)
+    measured = 1.0 if rows.limit is None or in_pieces else rows.limit == 0
+    units = jnp.log(frame.spread[surface.p :]).sum()
+    return rows.weight * (log_likelihood_given_x(surface, values, rows, frame) - measured * units)
+
+
+def _of_logarithm(selection: Selection) -> Floats:
+    """What makes a density of log10(y) one of y, so that fits with and without logarithms can be compared."""
+    axis, surface = axis_of(selection.fit.axes, -1), selection.fitted.surface
+
+    def of_block(rows: Rows) -> Floats:
+        as_given = surface.p in [own.column for own in with_slots_for(surface, rows).readings.pieces]
+        exact = as_given and not any(surface.p in pair for pair in rows.cross) and surface.p in rows.detail.modelled
+        measured = 1.0 if rows.limit is None else rows.limit[0] == 0
+        return -rows.weight[0] * measured * np.log(LN_10 * axis.restore(rows.z[0, -1])) * (not exact)
+
+    return selection.collect(of_block) if axis.logged else np.zeros(1)
+
+
 def _pointwise(selection: Selection, draws: ParameterDraws) -> Floats:
     """Conditional on the measured x, so that fits with different populations can be compared."""
     fitted = selection.fitted
     likelihood, integrated = fitted.likelihood, fitted.likelihood.population.integrated
+    if not likelihood.readings.plain:
+        return selection.for_draws(_of_readings, draws)
     if not (likelihood.population.components or integrated):
         along_surface = likelihood.noise.scatter == "orthogonal" and likelihood.noisy and likelihood.q
         return selection.for_draws(_given_x if along_surface else _joint, draws)

@@ -90,10 +90,11 @@ def _least_squares(problem: Problem, convention: str) -> Outcome:
     local, unit = optimum.local, constants.extra["unit"]
 
     chi2 = np.maximum(2 * local.value + (local.gradient * optimum.step).sum(1), 0.0)
-    freedom = constants.count * max(posterior.likelihood.q, 1) - posterior.parameter_map.size
+    size = posterior.of_surface.sum()  # a shared error adds a residual with each parameter
+    freedom = constants.count * max(posterior.likelihood.q, 1) - size
     # ODRPACK counts rows, not responses.
     odrpack = convention == "scaled"
-    variance = chi2 / (constants.count - posterior.parameter_map.size if odrpack else freedom)
+    variance = chi2 / (constants.count - size if odrpack else freedom)
     slot, sigma = posterior.parameter_map.scatter, posterior.scatter_place.start
     assert slot is not None
     estimated = slot.kinds == ("estimated",)

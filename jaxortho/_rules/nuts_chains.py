@@ -136,7 +136,7 @@ def _stretched(records: Floats) -> tuple[Floats, SetMask]:
     made = np.asarray((records[..., -1] > 0).sum(-1, keepdims=True))  # a step size is never 0
     if (cut_short := (made < draws).any((1, 2))).any():
         records = xp.take_along_axis(records, xp.asarray(np.arange(draws) * made // draws)[..., None], 2)
-    return records, cut_short
+    return records, np.asarray(cut_short)
 
 
 def _start(

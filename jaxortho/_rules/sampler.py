@@ -48,7 +48,7 @@ class Sampler(CalibratedRule):
         )
 
     def effort(self, problem: Problem) -> Effort:
-        allowed = Shortcut.STAND_INS in problem.posterior.likelihood.shortcuts
+        allowed = Shortcut.POLYNOMIALS in problem.posterior.likelihood.shortcuts
         return Effort(self.passes * allowed, math.prod(self.draw_shape))
 
     def mode(self, problem: Problem, engine: Engine) -> Optimum:
@@ -65,9 +65,8 @@ class Sampler(CalibratedRule):
             return self.draw(posterior, target, run.take(finite[members]))
 
         target, bend = whitened(problem, mode)
-        drawn = draw_with_stand_ins(
-            problem.take(finite), *take((mode, target, bend), finite), draw, self.effort(problem)
-        )
+        own_mode, whole, bend = take((mode, target, bend), finite)
+        drawn = draw_with_stand_ins(problem.take(finite), own_mode, whole, bend, draw, self.effort(problem))
         drawn, status = put(None, finite, drawn, problem.member_count), problem.status.copy()
         status.adopt(failures, ~mode.local.finite | self.rests_on_the_mode)
         status.adopt(drawn.status)

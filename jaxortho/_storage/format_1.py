@@ -82,12 +82,14 @@ def _calibration(estimate: Array, diagnostics: Mapping[str, Any]) -> dict[str, A
 
 def _columns(layout: Mapping[str, Any]) -> dict[str, Any]:
     vectors = {"x is a vector": layout["scalar_x"], "y is a vector": layout["scalar_y"]}
-    return _kept(layout, "names", "named", "units") | {"predictors": layout["p"]} | vectors
+    return _kept(layout, "names", "named", "units") | {"predictors": layout["p"], "keys of shared errors": ()} | vectors
 
 
 def _data(data: Mapping[str, Any]) -> dict[str, Any]:
     renamed = {"columns": _columns(data["layout"]), "values": data["parts"], "errors": data["sd"]}
-    return _kept(data, "corr", "cov", "counts", "y_limit", "missing") | renamed
+    later = "plus bars", "x_limit", "err_dof", "cuts", "widths of cuts", "shared", "groups of shared errors", "row_cov"
+    lacking: dict[str, Any] = {name: {} for name in later} | {"means of repeats": ()}
+    return _kept(data, "corr", "cov", "counts", "y_limit", "missing") | renamed | lacking
 
 
 def _members(members: Mapping[str, Any]) -> Any:
@@ -102,6 +104,8 @@ def _fitted(fitted: Mapping[str, Any]) -> dict[str, Any]:
     likelihood = _kept(old, "scatter", "outliers") | {
         "noisy predictors": old["noisy"],
         "gaussians": old["components"],
+        "readings": dict.fromkeys(("shared errors", "fitted bars", "pieces", "cuts"), ())
+        | dict.fromkeys(("shared errors act through y", "rough", "blanks", "row_cov"), False),
         "integrated": old.get("integrated"),
         "quadrature": quadrature and (quadrature["searches"], quadrature["points"]),
         "function": function
@@ -113,6 +117,8 @@ def _fitted(fitted: Mapping[str, Any]) -> dict[str, Any]:
         "cov of values": fitted["value_cov"],
         "uncalibrated values": None,
         "unsampled root": None,
+        "example offsets": None,
+        "how rows were measured": (),
         "total count": fitted["total"],
         "has limits": fitted["limits"],
         "limits and dropped rows": (0, 0, 0),

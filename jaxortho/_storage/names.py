@@ -37,6 +37,7 @@ COLUMNS = {
     "y is a vector": "scalar_y",
     "named": "named",
     "units": "units",
+    "keys of shared errors": "groups",
 }
 DATA = {
     "values": "parts",
@@ -46,6 +47,14 @@ DATA = {
     "counts": "counts",
     "y_limit": "y_limit",
     "missing": "missing",
+    "plus bars": "plus",
+    "x_limit": "x_limit",
+    "err_dof": "dof",
+    "means of repeats": "repeated",
+    "cuts": "cuts",
+    "widths of cuts": "cut_widths",
+    "groups of shared errors": "shared_groups",
+    "row_cov": "row_cov",
 }
 RESULTS = {
     "estimate": "estimate",
@@ -82,4 +91,14 @@ FOR_PREDICTION = {
     "example errors": "errors",
     "their bins' edges": "edges",
     "extent": "extent",
+    "example offsets": "offsets",
+    "how rows were measured": "measuring",
+}
+READINGS = {
+    "shared errors": "shared",
+    "fitted bars": "estimated",
+    "shared errors act through y": "through_y",
+    "rough": "rough",
+    "blanks": "blanks",
+    "row_cov": "linked",
 }

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from jaxortho._data.dataset import Dataset, Layout
+from jaxortho._data.detail import Effect
 from jaxortho._data.frame import Frame
 from jaxortho._data.members import Members
 from jaxortho._model.noise import built_in_noise
 from jaxortho._model.population import IntegratedPopulation, population_with
 from jaxortho._model.quadrature import Quadrature
+from jaxortho._model.readings import Readings, Slots
 from jaxortho._model.user_function import UserFunction
 from jaxortho._parameters.priors import FAMILIES, Foreign
 from jaxortho._parameters.stated import StatedPrior
@@ -30,6 +32,7 @@ from jaxortho._storage.names import (
     MODELS,
     PARAMETERS,
     PRIOR_AS_USED,
+    READINGS,
     RESULTS,
     RULES,
     STANDARDISATION,
@@ -79,7 +82,8 @@ def _prior(saved: Any, foreign: Callable[[str], Any]) -> Any:
 
 
 def _data(saved: Mapping[str, Any]) -> Any:
-    return _record(Dataset, saved, DATA, layout=_record(Layout, saved["columns"], COLUMNS))
+    shared = {Effect(*key): own for key, own in saved["shared"].items()}
+    return _record(Dataset, saved, DATA, shared=shared, layout=_record(Layout, saved["columns"], COLUMNS))
 
 
 def _members(keys: np.ndarray, saved: Any) -> Members:
@@ -102,6 +106,8 @@ def _fitted(saved: Mapping[str, Any], family: str, layout: Layout) -> Any:
 def _likelihood(saved: Mapping[str, Any], family: str, layout: Layout) -> Any:
     parts = {"noise": built_in_noise(saved["scatter"], saved["outliers"]), "noisy": saved["noisy predictors"]}
     parts["population"] = population_with(saved["gaussians"])
+    slots = {name: tuple(Slots(*own) for own in saved["readings"][name]) for name in ("pieces", "cuts")}
+    parts["readings"] = _record(Readings, saved["readings"], READINGS, **slots)
     if saved["integrated"]:
         parts["population"] = IntegratedPopulation(maximised=saved["integrated"] == "profile")
     if saved["quadrature"]:

@@ -20,6 +20,7 @@ from jaxortho._storage.names import (
     MODELS,
     PARAMETERS,
     PRIOR_AS_USED,
+    READINGS,
     RESULTS,
     RULES,
     STANDARDISATION,
@@ -77,7 +78,7 @@ def _data(data: Dataset | None) -> dict[str, Any]:
         raise DataError("This fit no longer has its rows.")
     plain = not (data.chunks or data.sd_functions)
     require(plain, "Rows from chunks, or with errors as functions, cannot be saved. Pass data= to load.")
-    return _part(data, DATA) | {"columns": _part(data.layout, COLUMNS)}
+    return _part(data, DATA) | {"columns": _part(data.layout, COLUMNS), "shared": data.shared}
 
 
 def _members(members: Members | None) -> Any:
@@ -96,6 +97,8 @@ def _fitted(fitted: Fitted) -> dict[str, Any]:
         "gaussians": likelihood.population.components,
         "integrated": likelihood.population.integrated
         and ("profile" if likelihood.population.maximised else "marginal"),
+        "readings": _part(likelihood.readings, READINGS)
+        | {"pieces": likelihood.readings.pieces, "cuts": likelihood.readings.cuts},
         "quadrature": tuple(getattr(likelihood, "quadrature", ())),
         "function": likelihood.user_function and _part(likelihood.user_function, FUNCTION),
     }

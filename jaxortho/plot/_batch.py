@@ -1,0 +1,45 @@
+"""A batch's estimates side by side."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxortho._pipeline.fits import Fits
+from jaxortho._runtime.exceptions import require
+from jaxortho.plot._canvas import ALERT, FIT, MOST_MARKERS, POINTS, Drawn, axes_for, set_labels
+
+
+def batch(fits: Fits, ax: Any = None, *, parameter: str | None = None, level: float = 0.95) -> Drawn:
+    """One parameter's estimate and interval in each data set; for over 60, in order of the estimate."""
+    require(isinstance(fits, Fits), "plot.batch takes the result of fit_many.")
+    spellings = {name: index for index, name in zip(fits.catalogue.estimated, fits.names)}
+    spellings |= {label: index for index, label in enumerate(fits.labels)}
+    require(parameter is None or parameter in spellings, f"parameter must be one of {list(fits.labels)}.")
+    index, ax = spellings[parameter or fits.names[0]], axes_for(ax)
+    estimate, low, high = (array[:, index] for array in (fits.figures.estimate, *fits.flat_interval(level)))
+    few = len(fits) <= 60
+    order = np.arange(len(fits)) if few else np.argsort(estimate)
+    place = np.unique(np.linspace(0, len(fits) - 1, MOST_MARKERS).astype(int))
+    shown, artists = order[place], {}
+    blank = np.isnan(estimate[shown])
+    for name, own, colour in (("ok", fits.ok[shown], FIT), ("not ok", ~fits.ok[shown] & ~blank, ALERT)):
+        if own.any():
+            artists[f"intervals, {name}"] = ax.vlines(
+                place[own], low[shown][own], high[shown][own], color=colour, alpha=0.7 if few else 0.2
+            )
+            (artists[name],) = ax.plot(
+                place[own], estimate[shown][own], ".", color=POINTS if name == "ok" else colour, label=name
+            )
+    if blank.any():
+        along_the_bottom = {"transform": ax.get_xaxis_transform(), "color": ALERT, "label": "no answer"}
+        (artists["no answer"],) = ax.plot(place[blank], np.full(blank.sum(), 0.02), "x", **along_the_bottom)
+    if few:
+        ax.set_xticks(place, map(str, fits.keys), rotation=90 * (len(fits) > 12), parse_math=False, usetex=False)
+    if not fits.ok.all():
+        ax.legend(fontsize="small")
+    set_labels(
+        ax,
+        "data set" if few else "data sets, in order of the estimate",
+        f"{fits.labels[index]}, with its {level:.0%} interval",
+    )
+    return Drawn(ax, artists)
