@@ -8,9 +8,12 @@ import numpy as np
 
 import jaxortho as jo
 from benchmarks import designs as d
-from benchmarks import functions, peer_models, peers
+from benchmarks import functions, measured, peer_models, peers
+from benchmarks import peer_measurements as of_measured
 from jaxortho._examples import SLOPES, plain_model
 from jaxortho._inference.diagnostics import convergence
+from jaxortho._readings.asymmetric import three_gaussians
+from jaxortho._readings.pool import pool_of
 
 MOST_EXTRAPOLATION = 10
 _NUMPYRO_ROWS = 10_000  # with more, nutpie is three times as quick
@@ -23,6 +26,7 @@ class Job(NamedTuple):
     peers: dict  # name: (function, its arguments)
     options: dict = {}  # of our call
     shrink: int = 1  # the peers get a job this many times smaller, and their time is scaled up
+    for_peers: Callable | None = None  # from our arguments to their arrays, where those differ. It is not timed
 
     @property
     def peer_shape(self):
@@ -123,6 +127,57 @@ def least_squares(name, design, shape, curve=(), shrink=1):
     return Job(f"`ODR`, {name}", design, shape, others, {"rule": jo.ODR()}, shrink)
 
 
+def _from_one_gaussian(design, rng, shape):
+    return d.Simulated(design(rng, shape[0], population="normal"), {})
+
+
+def _as_arrays(data):
+    """With all that a peer's user could prepare by hand: Gaussians for asymmetric bars, pooled bars, axes of errors."""
+    if isinstance(given := data["x"], jo.Dataset):
+        data = {axis: part[0, :, 0] for axis, part in zip("xy", given.parts)}
+        return data | {
+            f"{axis}_{name}": np.nan_to_num(own[j][0])
+            for j, axis in enumerate("xy")
+            for name, own in (("err", given.sd), ("dof", given.dof))
+        }
+    found = {name: np.asarray(data[name], float) for name in ("x", "y", "x_limit") if name in data}
+    for axis in "xy":
+        if isinstance(bars := data[f"{axis}_err"], jo.Asymmetric):
+            found |= {f"{axis}_minus": bars.minus, f"{axis}_plus": bars.plus}
+            found[f"{axis}_gaussians"] = np.array(three_gaussians(bars.minus, bars.plus))
+        elif "err_dof" in data:
+            own = data[axis][None], bars[None] ** 2, np.full((1, len(bars)), float(data["err_dof"]))
+            found[f"{axis}_err"] = np.sqrt(pool_of(*own, np.ones_like(own[0]), False).shrunk(*own)[0])
+        else:
+            found[f"{axis}_err"] = bars
+        if "row_cov" in data:
+            found[f"{axis}_sizes"], found[f"{axis}_axes"] = np.linalg.eigh(data["row_cov"][axis] + np.diag(bars**2))
+    if "missing" in data:
+        found |= {"x": np.nan_to_num(data["x"]), "x_err": np.where(np.isnan(data["x"]), 1e3, data["x_err"])}
+    return found | ({"group": np.eye(4)[data["shared"]["offset"].by]} if "shared" in data else {})
+
+
+def measured_job(design, rows, marginal=None, latent=None):
+    shrink, others = 10 if rows > _NUMPYRO_ROWS else 1, {}
+    if marginal:
+        others |= by_nutpie("marginal", partial(marginal)) | by_numpyro("marginal", partial(marginal))
+    if latent and (shrink == 1 or not marginal):
+        others |= by_nutpie("true points", partial(latent, rows // shrink))
+    name = f"`{design.__name__}`, N = {rows:,}"
+    return Job(name, partial(_from_one_gaussian, design), (rows,), others, shrink=shrink, for_peers=_as_arrays)
+
+
+MEASURED = [
+    (measured.asymmetric, of_measured.asymmetric, of_measured.latent_asymmetric),
+    (measured.logs, None, of_measured.latent_logs),
+    (measured.shared, of_measured.shared, None),
+    (measured.err_dof, of_measured.plain, None),
+    (measured.replicates, of_measured.replicates, None),
+    (measured.x_limit, of_measured.x_limit, None),
+    (measured.missing, of_measured.plain, None),
+    (measured.cut_in_y, of_measured.cut_in_y, None),
+]
+DENSE = measured_job(measured.row_cov, 500, None, of_measured.latent_row_cov)
 EXPONENTIAL = functions.exponential, np.array([0.85, 0.69, 0.05]), functions.exponential_slopes
 WIDE = partial(d.isotropic, beta=np.linspace(2, -2, 20))
 
@@ -141,6 +196,13 @@ GROUPS = {
         for rows in (200, 5000)
     ],
     "curves": [curve(name, rows) for name, known in d.TIMED_CURVES.items() for rows in (known.fewest, 250, 5000)],
+    "measured": [
+        *(measured_job(design, rows, *forms) for rows in (1000, 100_000) for design, *forms in MEASURED),
+        DENSE._replace(peers=DENSE.peers | by_numpyro("true points", partial(of_measured.latent_row_cov, 500))),
+        DENSE._replace(
+            name="`ODR`, `row_cov`, N = 500", peers={"kafe2": (peers.kafe2, ())}, options={"rule": jo.ODR()}
+        ),
+    ],
     "squares": [
         least_squares("line, N = 300", d.uneven, (300,)),
         least_squares("line, N = 1 million", d.uneven, (10**6,)),

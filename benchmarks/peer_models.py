@@ -13,11 +13,11 @@ class Posterior(NamedTuple):
     start: dict | None = None  # on the true values, as a user who knows the answer would
 
 
-def _normal(xp, residual, variance):
+def log_normal(xp, residual, variance):
     return -0.5 * (residual**2 / variance + xp.log(variance))
 
 
-def _log_cdf(xp, score):
+def log_cdf(xp, score):
     if xp.__name__.startswith("jax"):
         from jax.scipy.special import log_ndtr
 
@@ -33,7 +33,7 @@ def plain(beta):
 
     def log_likelihood(xp, v, data):
         distance = (data["y"] - data["x"] @ v["beta"] - v["intercept"]) / xp.sqrt(1 + v["beta"] @ v["beta"])
-        return _normal(xp, distance, v["sigma"] ** 2)
+        return log_normal(xp, distance, v["sigma"] ** 2)
 
     priors = {
         "beta": ("Normal", (0, 1), (p,)),
@@ -43,7 +43,7 @@ def plain(beta):
     return Posterior(priors, log_likelihood, start={"beta": np.array(beta, float)})
 
 
-def _line_priors(noisy, exact, start):
+def line_priors(noisy, exact, start):
     priors = {"beta": ("Normal", (0, 10), (noisy + exact,)), "intercept": ("Normal", (0, 10), ())}
     priors |= {"sigma": ("HalfNormal", (5,), ())} | _population_priors(noisy)
     priors |= {"trend": ("Normal", (0, 10), (exact, noisy))} if exact else {}
@@ -96,18 +96,18 @@ def marginal_line(start=(2.0,), exact=0):
             cov[i][i] = cov[i][i] + noise
         total = 0.0
         for i in range(p):
-            total += _normal(xp, away[i], cov[i][i])
+            total += log_normal(xp, away[i], cov[i][i])
             for j in range(i + 1, p + 1):
                 share = cov[j][i] / cov[i][i]
                 away[j] = away[j] - share * away[i]
                 for m in range(i + 1, j + 1):
                     cov[j][m] = cov[j][m] - share * cov[m][i]
         if "y_limit" not in data:
-            return total + _normal(xp, away[p], cov[p][p])
-        below = _log_cdf(xp, away[p] / xp.sqrt(cov[p][p]))
-        return total + xp.where(data["y_limit"] < 0, below, _normal(xp, away[p], cov[p][p]))
+            return total + log_normal(xp, away[p], cov[p][p])
+        below = log_cdf(xp, away[p] / xp.sqrt(cov[p][p]))
+        return total + xp.where(data["y_limit"] < 0, below, log_normal(xp, away[p], cov[p][p]))
 
-    priors, start = _line_priors(p, exact, start)
+    priors, start = line_priors(p, exact, start)
     return Posterior(priors, log_likelihood, start=start)
 
 
@@ -118,10 +118,10 @@ def latent_line(rows, start=(2.0,), exact=0):
     def log_likelihood(xp, v, data):
         x, sx, mean, y = _columns(v, data, p, exact)
         true = x + sx * v["shift"]
-        from_y = _normal(xp, y - true @ v["beta"][:p], data["y_err"] ** 2 + v["sigma"] ** 2)
+        from_y = log_normal(xp, y - true @ v["beta"][:p], data["y_err"] ** 2 + v["sigma"] ** 2)
         return from_y + _population(xp, v, true - mean, p)
 
-    priors, start = _line_priors(p, exact, start)
+    priors, start = line_priors(p, exact, start)
     priors["shift"], start["shift"] = ("Normal", (0, 1), (rows, p)), np.zeros((rows, p))
     return Posterior(priors, log_likelihood, start=start)
 
@@ -138,7 +138,7 @@ def curve(f, start, shapes, middle=0.0, nodes=0, bounds=None):
     def log_likelihood(xp, v, data):
         shift = points[:, None] if nodes else v["shift"]
         true = data["x"] + data.get("x_err", v["sigma"]) * shift
-        from_y = _normal(xp, data["y"] - f(true, v["beta"], xp), data.get("y_err", 0.0) ** 2 + v["sigma"] ** 2)
+        from_y = log_normal(xp, data["y"] - f(true, v["beta"], xp), data.get("y_err", 0.0) ** 2 + v["sigma"] ** 2)
         away = (true if columns else true[..., None]) - v["mean"]
         total = (from_y.sum(-1) if responses else from_y) + _population(xp, v, away, p)
         if not nodes:

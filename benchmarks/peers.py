@@ -1,4 +1,4 @@
-"""Runs the peers: nutpie, NumPyro, odrpack and NumPy. This module works without jaxortho, in their own environment.
+"""Runs the peers: nutpie, NumPyro, odrpack, kafe2 and NumPy. It works without jaxortho, in their own environment.
 
     python -m benchmarks.peers TASK RESULT
 
@@ -35,9 +35,10 @@ def nutpie(data, posterior, adaptation="diag"):
     starts = {"initial_points": posterior.start, "jitter_rvs": set()}
     compiled = nutpie.compile_pymc_model(model, var_names=list(posterior.reported), **starts)
     options = {"draws": DRAWS, "chains": CHAINS, "progress_bar": False, "save_warmup": False, "adaptation": adaptation}
+    used = [variable.name for variable in compiled.shared_var_keys if variable.name in data]
 
     def sample(data, seed):
-        found = nutpie.sample(compiled.with_data(**data), seed=seed, **options).posterior
+        found = nutpie.sample(compiled.with_data(**{name: data[name] for name in used}), seed=seed, **options).posterior
         return {name: found[name].values for name in posterior.reported}
 
     return sample
@@ -108,6 +109,24 @@ def odrpack(_, *curve):
     return fit
 
 
+def kafe2(_):
+    """With Minuit, and the cost that ours has: no log determinant."""
+    from kafe2 import XYCostFunction_Chi2, XYFit
+
+    def line(x, beta=1.0, intercept=0.5):
+        return beta * x + intercept
+
+    def fit(data, seed):
+        found = XYFit([data["x"], data["y"]], line, XYCostFunction_Chi2(add_determinant_cost=False))
+        for axis in "xy":
+            cov = data[f"{axis}_axes"] * data[f"{axis}_sizes"] @ data[f"{axis}_axes"].T
+            found.add_matrix_error(axis, (cov + cov.T) / 2, "cov")
+        found.do_fit()
+        return {"beta": found.parameter_values[:1], "intercept": found.parameter_values[1]}
+
+    return fit
+
+
 def lstsq(_):
     def fit(data, seed):
         found = np.linalg.lstsq(np.column_stack([data["x"], np.ones(len(data["y"]))]), data["y"])[0]
@@ -129,7 +148,8 @@ def measure(peer, arguments, sets):
 
 def versions():
     found = {
-        name: importlib.metadata.version(name) for name in ("nutpie", "pymc", "numpyro", "jax", "odrpack", "numpy")
+        name: importlib.metadata.version(name)
+        for name in ("nutpie", "pymc", "numpyro", "jax", "odrpack", "kafe2", "numpy")
     }
     return ", ".join(f"{name} {version}" for name, version in ({"Python": platform.python_version()} | found).items())
 

@@ -1,10 +1,11 @@
 """Times our default call beside the peers, each in a fresh process, and prints the ratios.
 
-    python -m benchmarks.speed [lines planes curves squares] [--peers PYTHON] [--only TEXT] [--verbose]
+    python -m benchmarks.speed [lines planes curves measured squares] [--peers PYTHON] [--only TEXT] [--verbose]
 
-`--peers` is the Python of an environment with the newest nutpie, pymc, numpyro and odrpack. Without it only our own
-times are shown. Speed is work over the wall time of the whole call, once compiled. Work is effective draws, or fits.
-A peer counts only if it has converged and agrees with us. Its diagnostics are left out of its time, and ours are not.
+`--peers` is the Python of an environment with the newest nutpie, pymc, numpyro, odrpack and kafe2. Without it only
+our own times are shown. Speed is work over the wall time of the whole call, once compiled. Work is effective draws,
+or fits. A peer counts only if it has converged and agrees with us. Its diagnostics are left out of its time, and ours
+are not.
 """
 
 import argparse
@@ -70,7 +71,7 @@ def ours(job, with_answer):
 
 
 def run_peer(job, python, name):
-    data, (peer, arguments) = arrays(job.data(job.peer_shape)), job.peers[name]
+    data, (peer, arguments) = (job.for_peers or arrays)(job.data(job.peer_shape)), job.peers[name]
     members = range(job.peer_shape[0]) if len(job.shape) > 1 else ()
     sets = [{key: own[index] if own.ndim else own for key, own in data.items()} for index in members] or [data]
     return elsewhere(python, peers.measure, peer, arguments, sets, devices=peers.CHAINS)
