@@ -76,8 +76,6 @@ LEAST_ROWS_FOR_A_MIXTURE = 50
 NOT_NORMAL = 9.21
 # On a curve the shape always matters, so less evidence is enough.
 NOT_NORMAL_ON_A_CURVE = 4.0
-# From so many rows on, a selected sample gets a mixture whatever it looks like.
-ROWS_TO_DOUBT_A_CUT = 2000
 # Bars go with the values beyond this z-score, over what the largest of many correlations has by chance.
 BARS_GO_WITH_VALUES = 1.2
 # Over more noisy predictors a mixture has too many parameters to pay.

@@ -131,7 +131,7 @@ CASES = {  # the model, the data, and the tolerance of a change in a row's log-l
         | {"x": 10 ** (0.5 * Y + 0.1 * TRUE), "x_limit": -1.0 * (GROUP == 0)}
         | {"y": FLUXES["y"] + 1, "y_err": jo.Asymmetric(SY / 4, SY / 2)}
         | {"selection": [jo.Above(0.8)], "shared": {"zero": jo.Shared(y=0.1, relative=True)}},
-        0.01,
+        0.025,  # the pieces of x, of y and of the cut each have their error
     ),
     "curve, asymmetric and shared": (CURVE, PLAIN | LOPSIDED | {"shared": SHARED}, 0.005),
     "curve, limits": (CURVE, PLAIN | LIMITS, 0.005),

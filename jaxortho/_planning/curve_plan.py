@@ -85,11 +85,8 @@ def plan_curve(request: Request, overview: Overview, source: RowSource) -> Itera
     if stated is None and not (needs.own_values or data.row_cov):
         # On a curve the population's shape matters, so one Gaussian is kept only where x looks like one.
         by_chance = 2 * np.log(np.maximum(noisy.sum(1), 1))  # what the largest of several gains
-        mixed = (non_normality(telling, noisy, count) > NOT_NORMAL_ON_A_CURVE + by_chance) & (
-            count >= LEAST_ROWS_FOR_A_MIXTURE
-        )
-        mixed |= may_hide_its_shape(request, count)
-        mixed &= noisy.sum(1) <= CURVE_MIXTURE_PREDICTORS
+        mixed = (non_normality(telling, noisy, count) > NOT_NORMAL_ON_A_CURVE + by_chance) | may_hide_its_shape(request)
+        mixed &= (count >= LEAST_ROWS_FOR_A_MIXTURE) & (noisy.sum(1) <= CURVE_MIXTURE_PREDICTORS)
         components[mixed] = components_for_a_curve(telling, noisy, count)[mixed]
     components[~noisy.any(1)] = 0
     for members in groups(

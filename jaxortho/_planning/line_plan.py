@@ -118,7 +118,7 @@ def plan_line(request: Request, overview: Overview, source: RowSource) -> Iterat
         shape_matters = ~equal & errors_follow_values(telling, count) | limits | outlying | leans
         if shape_matters.any():
             skewed = (
-                ((non_normality(telling, noisy, count) > NOT_NORMAL) | may_hide_its_shape(request, count))
+                ((non_normality(telling, noisy, count) > NOT_NORMAL) | may_hide_its_shape(request))
                 & (count >= LEAST_ROWS_FOR_A_MIXTURE)
                 & (noisy.sum(1) <= LINE_MIXTURE_PREDICTORS)
             )

@@ -29,7 +29,6 @@ from jaxortho._thresholds import (
     PRIOR_LOG_SPREAD,
     PRIOR_REACH,
     ROWS_FOR_MORE_COMPONENTS,
-    ROWS_TO_DOUBT_A_CUT,
     WIDE_POPULATION,
 )
 
@@ -139,9 +138,9 @@ def non_normality(sample: Rows, noisy: Mask, count: PerSet) -> PerSet:
     return np.minimum(count, sample.size) * (skew**2 / 6 + kurtosis**2 / 24).max(1)
 
 
-def may_hide_its_shape(request: Request, count: PerSet) -> SetMask:
+def may_hide_its_shape(request: Request) -> bool:
     """The readings that a cut or limits on x leave may look Gaussian when their parent is not."""
-    return (count >= ROWS_TO_DOUBT_A_CUT) & bool(request.data.cuts) | bool(request.data.x_limit)
+    return bool(request.data.cuts or request.data.x_limit)
 
 
 def components_for_a_curve(sample: Rows, noisy: Mask, count: PerSet) -> PerSet:
