@@ -101,7 +101,7 @@ def _surface(ax: Any, result: Fit, z: Array, along: Array, level: float, respons
     def own(array: Array) -> Array:
         return array.reshape(len(grid), -1)[:, response]
 
-    caveat = ", were the scatter even" if found.notes else ""
+    caveat = ", were the scatter even" if result.figures.calibrated.uneven else ""
     shade, artists = {"color": FIT, "linewidth": 0, "zorder": 2}, {}
     if p > 1 and surface_of(result, "plot.fit").likelihood.noisy:
         # Seen edge-on, all the noise in x runs across the page, and the cloud looks flatter than the surface.
