@@ -17,6 +17,7 @@ from jaxortho._model.population import POPULATION_NAMES
 from jaxortho._model.readings import Readings, Slots
 from jaxortho._model.slots import in_use, with_slots_for
 from jaxortho._parameters.building import Parameter
+from jaxortho._parameters.choices import Choices
 from jaxortho._parameters.parameter_map import Role
 from jaxortho._parameters.priors import LogNormal
 from jaxortho._planning.request import Request
@@ -57,8 +58,9 @@ def traits_of(request: Request, overview: Overview) -> list[Numbers]:
 def with_readings(surface: Surface, request: Request, overview: Overview, member: int) -> Surface:
     """For the data sets that have this one's traits."""
     data, least_squares = request.data, request.needs.distances
-    for name in (str(key).split("[")[0] for key in request.model.priors or ()):
-        require(name not in data.shared_shapes, f"shared {name!r} takes no prior. Its amounts set its size.")
+    for name in data.shared_shapes:
+        priors = Choices(request.model).only([name]).options["priors"]
+        require(not priors, f"shared {name!r} takes no prior. Its amounts set its size.")
     readings = Readings(tuple(data.shared_shapes.items()), linked=bool(data.row_cov))
     if overview.high.detail is None:
         return replace(surface, readings=readings)
