@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 
 import jaxortho as jo
 from jaxortho._model.line import LineSurface
-from jaxortho._planning import given_x_plan, line_plan
+from jaxortho._planning import given_x_plan, line_planner
 from tests.support import LIMIT, assert_same, errors_between, failed_fit, flat_draws, simulate
 
 GAUSSIAN, EXACT = jo.Linear(population="gaussian"), jo.NUTS(exact=True)
@@ -145,7 +145,7 @@ def test_a_plane_in_its_own_axes_has_the_same_density(monkeypatch):
             return [fn(0.3 * point, held) for point in points]
 
     quick = densities()
-    monkeypatch.setattr(line_plan, "_NARROW", 100)
+    monkeypatch.setattr(line_planner, "_NARROW", 100)
     assert_allclose(quick, densities(), rtol=1e-10)
     assert type(jo.fit(**data, rule=jo.MAP()).fitted.likelihood) is LineSurface
 
