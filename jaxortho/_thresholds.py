@@ -135,6 +135,9 @@ STEP_CORRECTIONS, PLAIN_STEPS = 2, 10
 STUCK_NEAR_ENOUGH, CREEPING_NEAR_ENOUGH, NOT_WORTH_A_STEP = 1e-2, 1e-6, 1e-4
 # A search that is stuck at a kink has also converged within this many times the square of its tolerance.
 KINK = 1000
+# For draws, a mixture's shape is found once so many steps raise the log density by less than this. The other parameters
+# are then within about a seventh of an error of where a hundred more would take them.
+MIXTURE_STRETCH, MIXTURE_CREEPS = 12, 0.5
 # L-BFGS only has to come near. Newton's method goes on from wherever it stops.
 MOST_LBFGS_STEPS = 400
 # A nearest point takes a few steps. A row that needs more is at a kink or an edge, and is left there.

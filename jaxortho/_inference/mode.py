@@ -14,15 +14,16 @@ import numpy as np
 
 from jaxortho._data.row_source import RowSource
 from jaxortho._data.rows import Rows
-from jaxortho._inference.newton import Local, Optimum, minimise
+from jaxortho._inference.newton import Local, Optimum, Precision, minimise
 from jaxortho._inference.problem import Problem
+from jaxortho._inference.target import following_restraint
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
 from jaxortho._runtime.array_types import Array, Floats, Indices, Mask, PerSet, Position, SetPositions
-from jaxortho._runtime.arrays import matvec, outer, take
+from jaxortho._runtime.arrays import matrix_function, matvec, outer, take
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.xla import loops
-from jaxortho._thresholds import MOST_LBFGS_STEPS
+from jaxortho._thresholds import MIXTURE_CREEPS, MIXTURE_STRETCH, MOST_LBFGS_STEPS
 
 _STEP = 1e-4
 SAMPLES_FOR_SECANTS = 4  # on rows of so many samples' size, they save more than they take to compile
@@ -118,6 +119,20 @@ def _by_secants(problem: Problem, start: SetPositions) -> Callable[[SetPositions
     return evaluate
 
 
+def _until_it_creeps(precision: Precision, member_count: int) -> Precision:
+    """Any point will do once a stretch of steps has gained less than chance gives a shape that the rows do not need."""
+    history: list[PerSet] = []
+
+    def relaxed(value: PerSet, members: Indices) -> tuple[PerSet, PerSet]:
+        history.append(np.full(member_count, np.nan))
+        history[-1][members] = value
+        (unit, tolerance), earlier = precision(value, members), history[-MIXTURE_STRETCH - 1 :][0][members]
+        creeps = (len(history) > MIXTURE_STRETCH) & (earlier - value < MIXTURE_CREEPS)
+        return unit, np.where(creeps, np.inf, tolerance)
+
+    return relaxed
+
+
 def find_mode(problem: Problem, tolerance: float) -> Optimum:
     """`tolerance` is how far from the mode the answer may lie, in standard errors."""
     import optax  # noqa: F401  (imported here, outside any trace)
@@ -140,10 +155,20 @@ def find_mode(problem: Problem, tolerance: float) -> Optimum:
     # A mixture's shape can creep along a flat valley for dozens of passes, to no effect on the rest.
     sampled = posterior.parameter_map.sampled_entries
     needed = sampled if not sampled.all() and (problem.row_count > sample.size).any() else None
-    if (
-        needed is not None
-        and not problem.source.streamed
-        and problem.row_count.min() >= SAMPLES_FOR_SECANTS * sample.size
-    ):
-        start = minimise(_by_secants(problem, start), start, box, precision, iterations=150).position
-    return minimise(evaluate, start, box, precision, iterations=60, needed=needed)
+    if needed is None or problem.source.streamed or problem.row_count.min() < SAMPLES_FOR_SECANTS * sample.size:
+        return minimise(evaluate, start, box, precision, iterations=60, needed=needed)
+    until = _until_it_creeps(precision, problem.member_count) if posterior.parameter_map.sampled else precision
+    start = minimise(_by_secants(problem, start), start, box, until, iterations=150).position
+    if not posterior.parameter_map.sampled:
+        return minimise(evaluate, start, box, precision, iterations=60, needed=needed)
+
+    # Draws hold the mixture's shape back, so their mode need be no more exact than it is with that same restraint.
+    restraint = following_restraint(posterior, constants.count)
+
+    def restrained(position: SetPositions, members: Indices) -> Local:
+        local = evaluate(position, members)
+        return local._replace(hessian=local.hessian + restraint[members])
+
+    mode = minimise(restrained, start, box, precision, iterations=60, needed=needed)
+    hessian = matrix_function(np.nan_to_num(mode.local.hessian - restraint), np.abs)
+    return mode._replace(local=mode.local._replace(hessian=hessian))

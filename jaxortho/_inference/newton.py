@@ -36,6 +36,8 @@ from jaxortho._thresholds import (
     STUCK_NEAR_ENOUGH,
 )
 
+Precision = Callable[[Array, Array], tuple[Array, Array]]  # see `minimise`
+
 
 class Local(NamedTuple):
     """An objective near a point."""
@@ -67,7 +69,7 @@ def minimise(
     evaluate: Callable[[Array, Array], Local],
     start: SetPositions,
     box: tuple[Array, Array],
-    precision: Callable[[Array, Array], tuple[Array, Array]],
+    precision: Precision,
     iterations: int,
     needed: Array | None = None,
     bold: bool = False,

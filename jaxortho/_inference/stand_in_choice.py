@@ -17,6 +17,7 @@ _COSTLY = 256  # numbers in one evaluation, from which it takes longer than the 
 _MOST_POINTS = 2048
 # Below the first a polynomial is seldom precise, and below the second only a quartic is.
 _FEW_ROWS, _SOME_ROWS = 512, 4096
+_FEW_LINKED_ROWS = 256  # each point costs them a factorisation, so a slimmer chance is worth trying
 
 
 class Effort(NamedTuple):
@@ -69,10 +70,12 @@ def rounds(problem: Problem, sampled: int, effort: Effort) -> list[Round]:
 
     for form, least, wanted in _forms(rows, effort):
         if points(form, least):
-            may_be_precise = form is not Form.FUNNEL and rows > (_FEW_ROWS if form is Form.QUARTIC else _SOME_ROWS)
-            quick = [Round([0], form, points(form, 2))] * may_be_precise
+            fewest = _SOME_ROWS if form is not Form.QUARTIC else _FEW_ROWS if independent else _FEW_LINKED_ROWS
+            may_be_precise = form is not Form.FUNNEL and rows > fewest
             alone = effort.may_reweigh or bool(may_be_precise and points(form, wanted))
-            return [*quick, Round([0] * alone + sizes, form, points(form, wanted) or points(form, least))]
+            whole = Round([0] * alone + sizes, form, points(form, wanted) or points(form, least))
+            quick = Round([0], form, points(form, 2))
+            return [quick, whole] if may_be_precise and not (alone and quick.points == whole.points) else [whole]
     enough = [size for size in sizes if size >= (2 * sampled if may_be_rough(size, rows, effort) else SIZES[1])]
     return [Round(enough)] if enough else []
 
@@ -82,6 +85,11 @@ def tolerance(problem: Problem) -> PerSet:
     if problem.quadrature_error is None:
         return np.full(problem.member_count, STAND_IN_TOLERANCE)
     return np.sqrt(STAND_IN_TOLERANCE**2 + np.fmax(QUADRATURE_TOLERANCE**2 - problem.quadrature_error**2, 0.0))
+
+
+def caution(size: int, rows: int, plan: Round) -> float:
+    """A polynomial's error at the draws is often this much above the expected. On many rows a failed check is costly."""
+    return 1.4 if not size and len(plan.sizes) > 1 and rows > _SOME_ROWS else 1.0
 
 
 def out_of_reach(rows: int, seconds: float, effort: Effort) -> bool:

@@ -19,6 +19,7 @@ from jaxortho._inference.stand_in_choice import (
     SIZES,
     Effort,
     Round,
+    caution,
     may_be_rough,
     out_of_reach,
     rounds,
@@ -118,7 +119,7 @@ def draw_with_stand_ins(
         for target, expected in _candidates(plan, problem.take(entered), *own):
             rough = may_be_rough(target.size, most, effort)
             cheapest = (entered, target) if plan is plans[-1] and not cheapest else cheapest
-            promising = expected < tolerance(problem)[entered]
+            promising = caution(target.size, most, plan) * expected < tolerance(problem)[entered]
             if rough and plan is plans[-1] and (~promising & (expected < ROUGH_STAND_IN)).any():
                 # Where a rough one has failed, the posterior is hard, and few rows save too little to try again.
                 afresh = ~tried[entered] | (most > SIZES[2])

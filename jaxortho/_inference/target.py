@@ -62,6 +62,11 @@ class Draws(NamedTuple):
     diagnostics: dict[str, Array]
 
 
+def following_restraint(posterior: Posterior, count: PerSet) -> SetMatrices:
+    """The curvature that is added for the parameters that follow the sampled ones."""
+    return FOLLOWING_DAMPING * count[:, None, None] ** 0.75 * np.diag(~posterior.parameter_map.sampled_entries)
+
+
 def whitening(posterior: Posterior, hessian: SetMatrices, count: PerSet) -> SetMatrices:
     """The root of the covariance at the mode, with a column for each sampled parameter.
 
@@ -72,7 +77,7 @@ def whitening(posterior: Posterior, hessian: SetMatrices, count: PerSet) -> SetM
     if posterior.likelihood.uncorrelated:
         return np.eye(hessian.shape[-1]) / np.sqrt(np.abs(diagonal(hessian)) + 1e-15)[:, None]
     follows = ~posterior.parameter_map.sampled_entries
-    hessian = hessian + FOLLOWING_DAMPING * count[:, None, None] ** 0.75 * np.diag(follows)
+    hessian = hessian + following_restraint(posterior, count)
     order = np.argsort(follows, kind="stable")
     return lower_root(inverse_root(hessian)[:, order])[:, np.argsort(order), : (~follows).sum()]
 
