@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxortho._data.arguments import Arguments
 from jaxortho._data.dataset import Dataset
-from jaxortho._data.further_arguments import groups_of_all, with_groups
+from jaxortho._data.further_arguments import shared_keys_of_all, with_shared_keys
 from jaxortho._readings.options import entries_of, map_entries
 from jaxortho._runtime.exceptions import DataError, require
 
@@ -102,11 +102,11 @@ def from_chunks(
     if first is None:
         raise DataError("There are no rows: the source gave no chunks.")
     require(not first.row_cov, "row_cov needs rows that are held in memory. Give shared errors as shared=.")
-    if not first.layout.groups:
+    if not first.layout.shared_keys:
         return replace(first.pick_rows(np.arange(0)), chunks=chunks)
-    groups = groups_of_all(own.layout for own in chunks())
-    first = with_groups(first.pick_rows(np.arange(0)), groups)
-    return replace(first, chunks=lambda: (with_groups(own, groups) for own in chunks()))
+    groups = shared_keys_of_all(own.layout for own in chunks())
+    first = with_shared_keys(first.pick_rows(np.arange(0)), groups)
+    return replace(first, chunks=lambda: (with_shared_keys(own, groups) for own in chunks()))
 
 
 def _without(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class Dataset:
     cuts: dict[Pair, Array] = field(default_factory=dict)  # by column and side
     cut_widths: dict[Pair, Array] = field(default_factory=dict)
     shared: dict[Effect, Array] = field(default_factory=dict)
-    shared_groups: dict[str, Array] = field(default_factory=dict)  # places in `layout.groups`
+    shared_groups: dict[str, Array] = field(default_factory=dict)  # places in `layout.shared_keys`
     row_cov: dict[Pair, Array] = field(default_factory=dict)  # by pair of columns: (data sets, rows, rows)
     # Set for a fit: its model's axes, and what a first look at the rows showed. Without that they are read as given.
     axes: Axes = ()
@@ -100,7 +100,7 @@ class Dataset:
 
     @property
     def shared_shapes(self) -> dict[str, tuple[int, ...]]:
-        keys = dict(self.layout.groups)
+        keys = dict(self.layout.shared_keys)
         return {own.name: (len(keys[own.name]),) if own.name in keys else () for own in self.shared}
 
     def with_errors(self, errors: dict[int, Any]) -> "Dataset":

@@ -103,7 +103,7 @@ class FurtherArguments:
             if term.by is not None:
                 keys, codes[name] = self._groups(name, term.by)
                 groups.append((name, keys))
-        layout = self.layout._replace(groups=tuple(groups))
+        layout = self.layout._replace(shared_keys=tuple(groups))
         _require_few_groups(layout)
         return {"shared": amounts, "shared_groups": codes, "layout": layout}
 
@@ -173,26 +173,26 @@ def _places(keys: Iterable[str], among: Iterable[str]) -> Array:
 
 
 def _require_few_groups(layout: Layout) -> None:
-    count = sum(len(keys) for _, keys in layout.groups)
+    count = sum(len(keys) for _, keys in layout.shared_keys)
     require(count <= MAX_SHARED_VALUES, f"shared has {count:,} groups; the limit is {MAX_SHARED_VALUES:,}.")
 
 
-def groups_of_all(layouts: Iterable[Layout]) -> tuple[tuple[str, tuple[str, ...]], ...]:
+def shared_keys_of_all(layouts: Iterable[Layout]) -> tuple[tuple[str, tuple[str, ...]], ...]:
     """The shared errors' keys over several chunks, or over a batch's members."""
     found: dict[str, set[str]] = {}
     for layout in layouts:
-        for name, keys in layout.groups:
+        for name, keys in layout.shared_keys:
             found.setdefault(name, set()).update(keys)
     return tuple((name, tuple(in_order(keys))) for name, keys in found.items())
 
 
-def with_groups(data: Dataset, groups: tuple[tuple[str, tuple[str, ...]], ...]) -> Dataset:
+def with_shared_keys(data: Dataset, groups: tuple[tuple[str, tuple[str, ...]], ...]) -> Dataset:
     """The same rows, with their groups numbered among these keys."""
-    if data.layout.groups == groups or not data.layout.groups:
+    if data.layout.shared_keys == groups or not data.layout.shared_keys:
         return data
-    codes, known, layout = {}, dict(groups), data.layout._replace(groups=groups)
+    codes, known, layout = {}, dict(groups), data.layout._replace(shared_keys=groups)
     _require_few_groups(layout)
-    for name, keys in data.layout.groups:
+    for name, keys in data.layout.shared_keys:
         places, own = np.append(_places(keys, known.get(name, ())), np.nan), data.shared_groups[name]
         codes[name] = places[np.nan_to_num(own, nan=-1).astype(int)]
     return replace(data, layout=layout, shared_groups=codes)

@@ -12,7 +12,7 @@ from jaxortho._data.arguments import Arguments
 from jaxortho._data.columns import Columns, require_one_index
 from jaxortho._data.constructors import as_dataset, check_options
 from jaxortho._data.dataset import Dataset, Layout
-from jaxortho._data.further_arguments import groups_of_all, with_groups
+from jaxortho._data.further_arguments import shared_keys_of_all, with_shared_keys
 from jaxortho._data.keys import labels_of
 from jaxortho._data.reader import structure
 from jaxortho._readings.options import entries_of, map_entries
@@ -125,9 +125,9 @@ def _listed(arguments: dict[str, Any]) -> Members:
             listed[index] = "Of this data set and the first, only one has errors."
         elif isinstance(data, Dataset) and _own_parameters(data) != _own_parameters(filled[0]):
             listed[index] = "This data set has other shared errors, or other estimated bars, than the first."
-    groups = groups_of_all(data.layout for data in filled)
+    groups = shared_keys_of_all(data.layout for data in filled)
     return Members(
-        np.arange(len(listed)), listed=[own if isinstance(own, str) else with_groups(own, groups) for own in listed]
+        np.arange(len(listed)), listed=[own if isinstance(own, str) else with_shared_keys(own, groups) for own in listed]
     )
 
 

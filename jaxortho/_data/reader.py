@@ -47,7 +47,7 @@ def blocks(
 def structure(data: Dataset) -> Any:
     optional = [array is None for array in (data.cov, data.y_limit)]
     keys = [sorted(getattr(data, name)) for name in (*BY_KEY, "sd_functions", "row_cov")]
-    return data.layout.p, data.layout.q, data.layout.groups, data.repeated, keys, optional
+    return data.layout.p, data.layout.q, data.layout.shared_keys, data.repeated, keys, optional
 
 
 class _Reader(Checks):

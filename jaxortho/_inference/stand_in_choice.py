@@ -88,7 +88,7 @@ def tolerance(problem: Problem) -> PerSet:
 
 
 def caution(size: int, rows: int, plan: Round) -> float:
-    """A polynomial's error at the draws is often this much above the expected. On many rows a failed check is costly."""
+    """A polynomial's error at the draws is often this much above the expected. On many rows, failing is costly."""
     return 1.4 if not size and len(plan.sizes) > 1 and rows > _SOME_ROWS else 1.0
 
 

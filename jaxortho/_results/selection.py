@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxortho._data.dataset import Dataset
-from jaxortho._data.further_arguments import with_groups
+from jaxortho._data.further_arguments import with_shared_keys
 from jaxortho._data.reader import blocks
 from jaxortho._data.rows import Rows, padded
 from jaxortho._data.survey import surveyed
@@ -68,7 +68,7 @@ class Selection:
             inside = np.flatnonzero((self.index >= start) & (self.index < start + chunk.size))
             for first in range(0, len(inside), 2**15):
                 own = inside[first : first + 2**15]
-                piece = with_groups(chunk.pick_rows(self.index[own] - start), self.fit.layout.groups)
+                piece = with_shared_keys(chunk.pick_rows(self.index[own] - start), self.fit.layout.shared_keys)
                 piece = replace(piece, axes=self.data.axes, survey=self.data.survey)
                 locator = (lambda rows: locate_rows(self.fit, middle, rows)[0]) if not self.as_given else None
                 for _, rows in blocks(piece, 2**15, None, locator):

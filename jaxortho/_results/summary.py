@@ -102,7 +102,7 @@ class Summary:
     @property
     def labels(self) -> tuple[str, ...]:
         """Every reported element: a line's slopes under their columns' names, and shared errors under their keys."""
-        keys: dict[str, Any] = dict(self.layout.groups)
+        keys: dict[str, Any] = dict(self.layout.shared_keys)
         keys |= {"beta": self.layout.names[:-1]} if self.model.has_slopes and self.layout.named else {}
         return tuple(
             element for name, shape in self.catalogue.shapes for element in element_names(name, shape, keys.get(name))

@@ -50,7 +50,7 @@ def to_arviz(
     posterior = {name: own for name, own in unflatten(fitted.shapes, values).items() if name in estimated}
     named = {"coords": {"predictor": list(fit.layout.names[:-1])}, "dims": {"beta": ["predictor"]}}
     named = named if fit.model.has_slopes else {"coords": {}, "dims": {}}
-    for name, keys in fit.layout.groups:
+    for name, keys in fit.layout.shared_keys:
         named["coords"][f"{name}_group"], named["dims"][name] = list(keys), [f"{name}_group"]
     groups = {"posterior": az.dict_to_dataset(posterior, **named)}
     if fit.stats:
