@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxortho as jo
 from benchmarks import designs as d
-from benchmarks import functions, measured, peer_models, peers
+from benchmarks import functions, grouped, measured, peer_groups, peer_models, peers
 from benchmarks import peer_measurements as of_measured
 from jaxortho._examples import SLOPES, plain_model
 from jaxortho._inference.diagnostics import convergence
@@ -167,6 +167,19 @@ def measured_job(design, rows, marginal=None, latent=None):
     return Job(name, partial(_from_one_gaussian, design), (rows,), others, shrink=shrink, for_peers=_as_arrays)
 
 
+def _in_groups(slopes, rng, shape):
+    return d.Simulated(grouped.in_groups(rng, [20] * (shape[0] // 20), tau_beta=0.3 * slopes).data, {})
+
+
+def groups_job(groups, slopes):
+    shrink = 10 if groups > 500 else 1
+    others = by_nutpie("explicit groups", partial(peer_groups.explicit, groups // shrink, slopes))
+    others |= {} if slopes else by_nutpie("marginal", partial(peer_groups.marginal, groups // shrink))
+    name = f"{groups:,} groups, {'slopes too' if slopes else 'intercepts'}"
+    options = {"model": grouped.BOTH} if slopes else {}
+    return Job(name, partial(_in_groups, slopes), (20 * groups,), others, options, shrink)
+
+
 MEASURED = [
     (measured.asymmetric, of_measured.asymmetric, of_measured.latent_asymmetric),
     (measured.logs, None, of_measured.latent_logs),
@@ -203,6 +216,7 @@ GROUPS = {
             name="`ODR`, `row_cov`, N = 500", peers={"kafe2": (peers.kafe2, ())}, options={"rule": jo.ODR()}
         ),
     ],
+    "groups": [groups_job(groups, slopes) for slopes in (False, True) for groups in (50, 500, 5000)],
     "squares": [
         least_squares("line, N = 300", d.uneven, (300,)),
         least_squares("line, N = 1 million", d.uneven, (10**6,)),

@@ -1,6 +1,6 @@
 """Times our default call beside the peers, each in a fresh process, and prints the ratios.
 
-    python -m benchmarks.speed [lines planes curves measured squares] [--peers PYTHON] [--only TEXT] [--verbose]
+    python -m benchmarks.speed [lines planes curves measured groups squares] [--peers PYTHON] [--only TEXT] [--verbose]
 
 `--peers` is the Python of an environment with the newest nutpie, pymc, numpyro, odrpack and kafe2. Without it only
 our own times are shown. Speed is work over the wall time of the whole call, once compiled. Work is effective draws,

@@ -9,10 +9,12 @@ from jaxortho._examples import standard_example
 from jaxortho._families.curve import Curve, Implicit
 from jaxortho._families.custom import Custom
 from jaxortho._families.linear import Linear
-from jaxortho._parameters.priors import Exponential, Flat, HalfNormal, LogNormal, Normal, StudentT, Uniform
+from jaxortho._parameters.priors import Exponential, Flat, HalfNormal, LogNormal, Normal, SinhNormal, StudentT, Uniform
 from jaxortho._pipeline.fits import Fits
 from jaxortho._readings.options import Above, Asymmetric, Below, Shared
 from jaxortho._results.checks import distances, normality, true_points
+from jaxortho._results.compare import compare
+from jaxortho._results.derive import derive
 from jaxortho._results.fit import Fit
 from jaxortho._results.predict_x import predict_x
 from jaxortho._results.predict_y import predict
@@ -34,8 +36,8 @@ __all__ = [
     "Asymmetric", "Shared", "Above", "Below",
     "Linear", "Curve", "Implicit", "Custom",
     "NUTS", "Laplace", "Grid", "MAP", "MLE", "ODR", "OLS",
-    "Normal", "HalfNormal", "StudentT", "LogNormal", "Exponential", "Uniform", "Flat",
+    "Normal", "HalfNormal", "StudentT", "LogNormal", "SinhNormal", "Exponential", "Uniform", "Flat",
     "fit", "fit_many", "log_density", "enable_cache", "Fit", "Fits", "LogDensity",
     "predict", "predict_x", "Prediction", "true_points", "distances", "normality", "prior_predictive",
-    "spec", "to_arviz", "save", "load", "plot", "DataError", "FitWarning",
+    "derive", "compare", "spec", "to_arviz", "save", "load", "plot", "DataError", "FitWarning",
 ]  # fmt: skip

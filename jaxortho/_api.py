@@ -111,7 +111,7 @@ def fit_many(
     Args:
         xs: arrays with a leading batch axis, where length 1 means shared; or a list with an entry or a
             `Dataset` for each member. So too for `ys` and the data's options.
-        by: for one long table or array, the key of each row's data set, or that column's name.
+        by: for one long table or array, the key of each row's data set, or that column's name; or a list of several.
         keep_draws: keep every member's draws. Otherwise `fits[i]` makes them again.
         distributed: under `jax.distributed`, every process passes the same batch and fits a share of it.
 
@@ -158,7 +158,7 @@ def log_density(x: Any, y: Any = None, *, model: Model = Linear(), **data_option
     if function := posterior.likelihood.user_function:
         # The user's own function, which unlike its trace suits either precision.
         function = replace(function, call=lambda *row: jax.numpy.asarray(model.function(*row)))  # type: ignore[attr-defined]
-        posterior = replace(posterior, likelihood=replace(posterior.likelihood, function=function))  # type: ignore[call-arg]
+        posterior = replace(posterior, likelihood=posterior.likelihood.changed(function=function))
 
     def fn(position: Array, data: tuple[Constants, Rows]) -> Array:
         with usual_promotion():

@@ -19,6 +19,10 @@ MAX_NOISY = 8
 MAX_LINKED_ROWS, MAX_LINKED_VALUES = 6000, 12_000
 # Each shared error, or each of its groups, is a parameter.
 MAX_SHARED_VALUES = 1000
+# A categorical predictor with more levels is likelier a column of names, or meant for `groups`.
+MAX_LEVELS = 200
+# Parameters that vary between groups, counting each noisy predictor's mean. Their small matrices are written out.
+MAX_GROUP_EFFECTS = 9
 # Each column with limits or faint readings doubles a row's terms, and the time to compile them.
 MAX_LIMITED_COLUMNS = 3
 # Limits on x take a closed form in up to so many noisy predictors of a line, and a grid in so many of a curve.
@@ -67,6 +71,26 @@ PRIOR_LOG_SPREAD = 1.0
 MOST_OUTLIERS = 0.5
 # Their search starts well inside that range.
 FIRST_OUTLIER_SHARE = 0.1
+
+# A spread between groups has SinhNormal's prior, whose scale is this many times that which reaches the data's own.
+PRIOR_SPREAD = 2.0
+# Correlations between groups' parameters are uniform up to this, where their root still has a derivative.
+MOST_CORRELATION = 0.999
+
+# --- Groups
+
+# A first fit takes so many groups, or else SAMPLE_ROWS rows. It is repeated at most so often, while its scales change.
+SAMPLE_GROUPS, FIRST_FITS_OF_GROUPS = 64, 6
+# A group's own Gaussian is found to this share of its width, in at most so many steps.
+SITE_NEAR_ENOUGH, MOST_SITE_STEPS = 0.1, 14
+# They are found again once the noise or the population has moved by this share of what one row could detect.
+SITES_STALE = 0.3
+
+# Intercepts are tried for a trend with the groups' mean x from so many groups on, along predictors that have this share
+# of their information within groups. It is removed below this p-value.
+LEAST_GROUPS_FOR_A_TILT, TILT_SEEN_WITHIN, TILT_CURED = 10, 0.05, 0.016
+# The p-value of a finding on groups, and the factor by which they must raise a common parameter's variance for one.
+GROUPS_STRAY, GROUPS_DIFFER_BY = 0.001, 2.0
 
 # --- The default population
 
@@ -226,6 +250,12 @@ OPTIMUM_AT_A_BOUND, DRAWS_AT_A_BOUND = 1e-3, 0.15
 SAME_OPTIMUM, SAME_DRAWS = 1e-3, 0.5
 # Orthogonal distances are said to depend on the units once the columns' spreads differ by this factor.
 UNLIKE_SPREADS = 100
+# A derived quantity has an interval while it is undefined in no more than this share of the draws.
+MOST_UNDEFINED_DRAWS = 0.01
+# A fit predicts clearly better by this sum of log densities, if that is also so many standard errors.
+CLEARLY_BETTER, CLEARLY_BETTER_ERRORS = 4.0, 2.0
+# Beyond this shape of their tail, weights cannot stand in for a fit without that unit (Vehtari et al. 2024).
+UNRELIABLE_PARETO_K = 0.7
 # The p-value below which distances are said not to be normal.
 NOT_NORMAL_DISTANCES = 0.01
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxortho as jo
+from benchmarks import grouped
 from jaxortho._storage.names import FORMAT_VERSION
 from tests.support import ROOT, simulate
 
@@ -61,6 +62,8 @@ def fits():
     gaps = {"x": np.append(np.nan, line["x"][1:]), "missing": "model", "x_limit": [0, 0, -1] * 10}
     repeats = [rng.normal(line[axis][:, None], 0.3, (30, 3)) for axis in "xy"]
 
+    in_groups = grouped.in_groups(rng, [5] * 8, tau_beta=0.3).data
+
     def one(data, model=None, rule=short, **options):
         return lambda: jo.fit(**data | {"model": model or jo.Linear(), "rule": rule} | options)
 
@@ -94,6 +97,8 @@ def fits():
         "line-replicates": one({"x": jo.replicates(*repeats)}, rule=jo.MAP()),
         "line-blank-x-limit": one(line | gaps, rule=jo.MAP()),
         "line-selection": one(line, rule=jo.MAP(), selection=jo.Above(line["y"].min(), 0.2)),
+        "line-groups": one(in_groups, grouped.BOTH, jo.MAP()),
+        "plane-category": one({"x": ["site", "age"], "y": "light"}, rule=jo.ODR(), table=table),
         "plane-table-units": one(
             {"x": ["mass", "age"], "y": "light"}, rule=jo.MAP(), table=table, x_err={"mass": 300 * u.g}, y_err=0.4
         ),
@@ -155,6 +160,7 @@ def derived(fit):
         new = np.array([[0.2], [1.0]]) * np.ones(fit.layout.p)
         exact = jo.predict(fit, new, x_is="exact", draws=200)
         found |= {"surface": exact.estimate, "band": exact.band(), "guess": jo.predict(fit, new, draws=200).estimate}
+    found |= {"groups": fit.groups.estimate, "keys": fit.groups.keys} if fit.groups else {}
     if fit.data is not None:
         found |= {"true x": jo.true_points(fit, rows=4).x}
         found |= {} if fit.diagnostics.get("exact") else {"distances": jo.distances(fit, rows=4).raw[0]}

@@ -329,3 +329,17 @@ def test_isochron_in_three_dimensions():
     assert_allclose([*fit.estimate["beta"], fit.diagnostics["mswd"]], [*expected["p"], expected["mswd"]], rtol=1e-5)
     assert_allclose(fit.stderr["beta"], expected["se"], rtol=1e-4)
     assert_allclose((fit.estimate["beta"] - published["p"]) / published["se"], 0, atol=0.04)
+
+
+def test_sleepstudy_has_lme4s_maximum_likelihood():
+    table, expected, _ = case("sleepstudy_groups")
+    checked = json.loads((CASES / "sleepstudy_groups" / "case.json").read_text())["checked"]["fit"]["ML"]
+    model, rule = jo.Linear(vary=("intercept", "beta")), jo.MLE(calibrate=False)
+    fit = jo.fit("Days", "Reaction", table=table, x_err=0, groups="Subject", model=model, rule=rule)
+    found = fit.estimate
+    assert_allclose(-2 * fit.diagnostics["log_density"], expected["ml_deviance"], atol=5e-4)
+    assert_allclose([line(found), line(fit.stderr)], [checked["fixed"], checked["se"]], rtol=1e-4)
+    assert_allclose(
+        [found["tau_intercept"], *found["tau_beta"], found["sigma"]], [*checked["sd"], checked["sigma"]], 1e-5
+    )
+    assert_allclose(found["tau_corr"], checked["corr"], atol=1e-5)

@@ -114,8 +114,8 @@ CODES = np.arange(30) % 3
     "column", [pd.Categorical(CODES), pa.array(CODES).dictionary_encode(), np.array(list("abc"))[CODES]]
 )
 def test_a_category_is_never_one_slope(column):
-    with pytest.raises(jo.DataError, match="'region'.*categories.*get_dummies"):
-        jo.dataset(["x", "region"], "y", table=DATA | {"region": column})
+    layout = jo.dataset(["x", "region"], "y", table=DATA | {"region": column}).layout
+    assert layout.p == 3 and layout.names[1] in ("region=1", "region=b")
 
 
 def test_a_list_of_masked_arrays_keeps_its_masks():

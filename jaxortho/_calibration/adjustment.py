@@ -9,7 +9,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy.special
 
+from jaxortho._calibration.by_groups import GroupEvidence
 from jaxortho._calibration.by_scores import observed_covariance
 from jaxortho._calibration.case import Case
 from jaxortho._calibration.coordinates import Coordinates, LocalPrior
@@ -19,7 +21,7 @@ from jaxortho._calibration.sandwich import covariances, few_rows_factor
 from jaxortho._inference.problem import Problem
 from jaxortho._runtime.array_types import Array, Numbers, PerSet, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.arrays import matrix_function, matvec, outer
-from jaxortho._thresholds import LEAST_FLOOR, POSTERIOR_EXCESS
+from jaxortho._thresholds import LEAST_FLOOR, POSTERIOR_EXCESS, TILT_CURED
 
 
 class Adjustment(NamedTuple):
@@ -96,6 +98,22 @@ def for_any_likelihood(problem: Problem, at: Coordinates, prior: LocalPrior, sou
     move, stretch = _with_prior(_evidence(observed + prior.precision, sound), trust, prior)
     widening = np.sqrt(np.fmax(np.where(sound, of_sigma, 1.0)[:, None] + prior.sigma_share, 1.0))
     return Adjustment(move, stretch, np.zeros((len(sound), 1)), widening)
+
+
+def for_groups(case: Case, found: GroupEvidence) -> Adjustment:
+    """The jackknife over groups. Few of them give it the tails of Student's t."""
+    of_t = np.square(scipy.special.stdtrit(found.freedom, 0.975) / scipy.special.ndtri(0.975))
+    trust, prior = _Trust(allowed=POSTERIOR_EXCESS / found.count, caution=of_t), case.prior
+    # A posterior has those tails already for what varies, but an optimum's curvature has not.
+    few = 0.0 if case.options.needs.unbounded else of_t * found.count / (found.count - 1) - 1
+    least = np.eye(len(found.cov)) + few * found.varying
+    root, inverse = (matrix_function(least, lambda sizes, power=own: sizes**power) for own in (0.5, -0.5))  # type: ignore[misc]
+    cov = root @ matrix_function(inverse @ (found.cov + prior.precision) @ inverse, lambda sizes: trust(sizes)) @ root
+    evidence = _evidence(cov, case.sound)
+    if found.tilt_p < TILT_CURED and case.sound[0]:
+        evidence = _Evidence(found.move[None], cov + found.lost, case.sound)  # type: ignore[index,operator]
+    of_sigma = trust(np.array([[found.of_sigma]]) + prior.sigma_share) if case.sound[0] else np.ones((1, 1))
+    return Adjustment(*_with_prior(evidence, _Trust(), prior), np.zeros((1, 1)), np.sqrt(of_sigma))
 
 
 def _evidence(cov: SetMatrices, sound: SetMask) -> _Evidence:

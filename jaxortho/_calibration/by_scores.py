@@ -14,16 +14,20 @@ from jaxortho._runtime.array_types import PerSet, SetMatrices
 from jaxortho._runtime.arrays import matvec
 
 
-def observed_covariance(problem: Problem, at: Coordinates, rows: PerSet) -> tuple[SetMatrices, PerSet]:
-    """Of the surface's coordinates, and of sigma over the model's own. The rows count at their mean leverage."""
-    posterior, size = problem.posterior, at.root.shape[-1]
+def steps_of(problem: Problem, at: Coordinates) -> SetMatrices:
+    """(data sets, steps, position): one error along each of the surface's coordinates, then along a single sigma."""
+    posterior = problem.posterior
     surface, of_sigma = posterior.of_surface, posterior.parameter_map.entries_of(Role.SCATTER)
     steps = at.whole_root @ (np.linalg.pinv(at.root[:, surface]) @ at.whole_root[:, surface]).mT
     if of_sigma.sum() == 1:
         along = at.whole_root[:, of_sigma][:, 0]
-        steps = np.concatenate(
-            [steps, matvec(at.whole_root, along / np.linalg.norm(along, axis=1)[:, None])[..., None]], -1
-        )
-    observed = products_of_scores(problem, at.position, np.nan_to_num(np.asarray(steps).mT))
+        along = matvec(at.whole_root, along / np.linalg.norm(along, axis=1)[:, None])
+        steps = np.concatenate([steps, along[..., None]], -1)
+    return np.nan_to_num(np.asarray(steps).mT)
+
+
+def observed_covariance(problem: Problem, at: Coordinates, rows: PerSet) -> tuple[SetMatrices, PerSet]:
+    """Of the surface's coordinates, and of sigma over the model's own. The rows count at their mean leverage."""
+    size, observed = at.root.shape[-1], products_of_scores(problem, at.position, steps_of(problem, at))
     observed = np.nan_to_num(observed) / np.maximum(1 - size / rows, 0.1)[:, None, None]
-    return observed[:, :size, :size], observed[:, -1, -1] if of_sigma.sum() == 1 else np.ones(len(rows))
+    return observed[:, :size, :size], observed[:, -1, -1] if observed.shape[1] > size else np.ones(len(rows))

@@ -45,17 +45,19 @@ class Coordinates(NamedTuple):
         return Point(values, np.where(straight[:, None, None], directions, (jacobian @ self.root).mT), frame)
 
 
-def _given_shared(posterior: Posterior, root: SetMatrices) -> SetMatrices:
-    """The rows can only show how far they themselves move the answer. What shared errors add stays as it is."""
-    shared = root[:, posterior.parameter_map.entries_of(Role.SHARED)]
-    return root - root @ np.linalg.pinv(shared) @ shared if shared.size else root
+def given(role: Role, posterior: Posterior, root: SetMatrices) -> tuple[SetMatrices, SetMatrices]:
+    """With those parameters held: the surface's coordinates, and the root of the whole position's covariance."""
+    held = root[:, posterior.parameter_map.entries_of(role)]
+    whole = root - root @ np.linalg.pinv(held) @ held if held.size else root
+    of_surface = np.zeros((*root.shape[:2], posterior.of_surface.sum()))
+    of_surface[:, posterior.of_surface] = lower_root(whole[:, posterior.of_surface])
+    return of_surface, whole
 
 
 def coordinates_of(problem: Problem, anchor: Anchor) -> Coordinates:
     posterior = problem.posterior
-    root = np.zeros((*anchor.position.shape, posterior.of_surface.sum()))
-    whole = _given_shared(posterior, np.nan_to_num(anchor.root))
-    root[:, posterior.of_surface] = lower_root(whole[:, posterior.of_surface])
+    # The rows can only show how far they themselves move the answer. What shared errors add stays as it is.
+    root, whole = given(Role.SHARED, posterior, np.nan_to_num(anchor.root))
     point = Point(anchor.values, (anchor.jacobian @ root).mT, problem.constants.frame)
     sigma = posterior.scatter_place
     return Coordinates(anchor.position, root, point, anchor.values[:, sigma], anchor.errors[:, sigma], whole)

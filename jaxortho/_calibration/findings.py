@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
+from jaxortho._calibration.by_groups import GroupEvidence
 from jaxortho._calibration.patterns import Pattern, Patterns, feature_columns
 from jaxortho._data.dataset import Dataset
 from jaxortho._model.likelihood import Surface
@@ -22,6 +23,8 @@ from jaxortho._thresholds import (
     DOUBT_AT_LIMITS,
     DOUBT_OF_A_BEND,
     FINDING_Z,
+    GROUPS_DIFFER_BY,
+    GROUPS_STRAY,
     MISFIT,
     ROWS_AT_AN_EDGE,
     SHARED_TOO_LARGE,
@@ -158,3 +161,16 @@ def add_findings_on_shared(findings: PerSet, values: Values, readings: Readings)
                 *findings[member],
                 f"The shared error {name} is {size:.1f} times as large as was stated.",
             )
+
+
+def findings_on_groups(evidence: GroupEvidence, cured: bool) -> tuple[str, ...]:
+    found = []
+    if evidence.tilt_p < GROUPS_STRAY:
+        outcome = "The slopes are those within groups." if cured else "The slopes mix the two."
+        found.append(f"The groups' intercepts go with their mean x, so the trend between groups is another. {outcome}")
+    still = np.eye(len(evidence.cov)) - evidence.varying
+    ratio = np.linalg.eigvalsh(still @ evidence.cov @ still)[-1]
+    chance = len(still) * scipy.special.chdtrc(evidence.freedom, ratio * evidence.freedom)
+    if evidence.varying.any() and ratio > GROUPS_DIFFER_BY and chance < GROUPS_STRAY:
+        found.append("The groups also differ in a parameter that is held common. Name it in vary=.")
+    return tuple(found)

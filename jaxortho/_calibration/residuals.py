@@ -37,6 +37,7 @@ class ResidualStructure(NamedTuple):
     shapes: Shapes
     free_sigma: bool
     all_rows: bool  # the kernel sees every row at once
+    by_group: bool = False  # `rows.group` has how far each row's own surface lies above the common one
 
     @property
     def surface(self) -> Surface:
@@ -125,6 +126,8 @@ def residuals_of(structure: ResidualStructure, point: Point, rows: Rows) -> Resi
     surface, frame, xp = structure.surface, point.frame, namespace(rows.z)
     (values, directions), rows = point.named(structure), frame.standardise(rows)
     rows = corrected(surface, values, rows, frame)[0]
+    if structure.by_group:
+        rows = rows._replace(z=xp.concatenate([rows.z[: surface.p], rows.z[surface.p :] - rows.group]))
     (_, scattered), *wider = surface.scattered(values, rows, frame)
     shift = surface.foot(values, scattered, frame).shift
     place = rows.z + shift

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxortho._data.categories import is_single, levels_and_codes, with_contrasts
 from jaxortho._data.columns import (
     Columns,
     column_index,
@@ -33,6 +34,7 @@ class Values(NamedTuple):
     names: list[str | None]
     units: list[Any]
     scalar: bool
+    levels: dict[int, tuple[str, ...]] = {}  # by column, of those that hold each row's place among such
 
 
 class Arguments:
@@ -97,7 +99,7 @@ class Arguments:
             f"The leading batch axes differ: {lengths}. "
             "Length 1 means shared, so one error for each column is (1, columns).",
         )
-        return data
+        return with_contrasts(data, xs.levels, for_all=is_single(x_err)) if xs.levels else data
 
     def lookup(self, value: Any, argument: str) -> tuple[Any, str]:
         if self.table and isinstance(value, int) and value in self.table.names:
@@ -125,10 +127,13 @@ class Arguments:
         else:
             name = value if isinstance(value, str) else getattr(value, "name", None)
             columns = [(self.lookup(value, argument)[0], name if isinstance(name, str) else "")]
-        parts, names, units, _ = Values([], [], [], False)
+        parts, names, units, _, levels = Values([], [], [], False, {})
         for column, name in columns:
             label = f"{argument} (column {name!r})" if name else argument
-            array, self.read[label] = self.with_batch_axis(magnitudes(column, label), label), column
+            self.read[label] = column
+            if argument == "x" and (found := levels_and_codes(column, label)):
+                levels[len(names)], column = found
+            array = self.with_batch_axis(magnitudes(column, label), label)
             shapes = "(B, N) or (B, N, columns)" if self.batched else "(N,) or (N, columns)"
             require(array.ndim in (2, 3), f"{label} has shape {np.shape(column)}; it must be {shapes}.")
             parts.append(array[..., None] if array.ndim == 2 else array)
@@ -138,7 +143,7 @@ class Arguments:
         listed = (
             is_table(value) or len(columns) > 1 or (isinstance(value, list | tuple) and bool(names[:1] and names[0]))
         )
-        return Values(parts, names, units, not listed and array.ndim == 2)
+        return Values(parts, names, units, not listed and array.ndim == 2, levels)
 
     def per_row(self, value: Any, argument: str, size: int, read: Callable[..., Array] = numbers) -> SetVectors:
         column, label = self.lookup(value, argument)

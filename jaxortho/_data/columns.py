@@ -11,8 +11,6 @@ from jaxortho._data.units import converted, step_factor, unit_of
 from jaxortho._runtime.array_types import Array, Numbers
 from jaxortho._runtime.exceptions import DataError, require
 
-_CATEGORIES = "Give each level but one a column of 0 and 1, as pandas.get_dummies(drop_first=True) does."
-
 
 class Columns:
     """Columns by name, from any kind of table."""
@@ -97,7 +95,7 @@ def numbers(value: Any, label: str) -> Array:
     return magnitudes(value, label)
 
 
-def _is_categorical(value: Any) -> bool:
+def is_categorical(value: Any) -> bool:
     """Its codes or labels may be numbers, but they are no quantity."""
     kind = value.dtype if hasattr(value, "dtype") else getattr(value, "type", None)
     return not isinstance(kind, np.dtype) and str(kind).lower().startswith(("categor", "enum", "dictionary"))
@@ -105,7 +103,7 @@ def _is_categorical(value: Any) -> bool:
 
 def magnitudes(value: Any, label: str) -> Array:
     """A numeric array with NaN where an entry is missing, and without any unit. Numeric arrays are not copied."""
-    require(not _is_categorical(value), f"{label} holds categories, not numbers. {_CATEGORIES}")
+    require(not is_categorical(value), f"{label} holds categories, not numbers.")
     if isinstance(value, list | tuple) and not {type(entry) for entry in value} <= {float, int, str}:
         require(all(unit_of(entry) is None for entry in value), f"{label} is a list of quantities. Make it one array.")
         if any(np.ma.isMaskedArray(entry) for entry in value):
@@ -142,7 +140,7 @@ def _parse(array: np.ndarray, label: str) -> np.ndarray:
             if isinstance(entry, str) and entry.strip()[:1] in ("<", ">"):
                 hint = f' Put the number here, and its "<" or ">" in {"x" if label.startswith("x") else "y"}_limit.'
             elif isinstance(entry, str) and label.startswith("x") and not any(map(str.isdigit, entry)):
-                hint = f" Are these categories? {_CATEGORIES}"
+                hint = " Leave a missing value blank. If the column holds categories, give it a categorical type."
             raise DataError(f"{label} holds {entry!r}{where}, which is not a number.{hint}") from None
     return parsed
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from jaxortho._data.arguments import Arguments
-from jaxortho._data.dataset import Dataset
+from jaxortho._data.categories import levels_of_all, with_levels
+from jaxortho._data.dataset import Dataset, Layout
 from jaxortho._data.further_arguments import shared_keys_of_all, with_shared_keys
 from jaxortho._readings.options import entries_of, map_entries
 from jaxortho._runtime.exceptions import DataError, require
 
 DATA_OPTIONS: tuple[str, ...] = ("table", "x_err", "y_err", "corr", "cov", "counts", "y_limit", "missing")
-DATA_OPTIONS += ("x_limit", "err_dof", "shared", "row_cov", "selection")
+DATA_OPTIONS += ("x_limit", "err_dof", "shared", "row_cov", "selection", "groups")
 
 
 def dataset(
@@ -34,11 +35,12 @@ def dataset(
     shared: Any = None,
     row_cov: Any = None,
     selection: Any = None,
+    groups: Any = None,
 ) -> Dataset:
     """Rows of data and what is known of their errors. Arrays are referred to, not copied.
 
     Args:
-        x: predictors, `(N,)` or `(N, p)`.
+        x: predictors, `(N,)` or `(N, p)`. A categorical or text column becomes contrasts against its first level.
         y: the response, `(N,)`, or `(N, q)` for a curve with several. `Implicit` models take none.
         table: with a table, any other argument may be column names.
         x_err: standard deviations: a scalar, one for each column or one for each entry; 0 is exact.
@@ -58,10 +60,11 @@ def dataset(
         row_cov: covariances between rows, `(N, N)`, which add to the bars: `{"x": Vx, "y": Vy, "xy": Vxy}`.
             With several predictors, a key is a column or a pair of columns.
         selection: `Above(...)` or `Below(...)`, if rows are present only where a reading passed a cut; or a list.
+        groups: each row's key, such as its instrument or patient; or several columns that make it together.
     """
     arguments = {"x": x, "y": y, "x_err": x_err, "y_err": y_err, "corr": corr, "cov": cov}
     arguments |= {"counts": counts, "y_limit": y_limit, "missing": missing, "x_limit": x_limit, "err_dof": err_dof}
-    arguments |= {"shared": shared, "row_cov": row_cov, "selection": selection}
+    arguments |= {"shared": shared, "row_cov": row_cov, "selection": selection, "groups": groups}
     if any(hasattr(value, "dask") for value in entries_of(arguments)):
         return from_chunks(partial(_dask_chunks, arguments))
     return Arguments(table).dataset(**arguments)
@@ -102,11 +105,17 @@ def from_chunks(
     if first is None:
         raise DataError("There are no rows: the source gave no chunks.")
     require(not first.row_cov, "row_cov needs rows that are held in memory. Give shared errors as shared=.")
-    if not first.layout.shared_keys:
+    require(first.groups is None, "groups needs rows that are held in memory, since a group may span chunks.")
+    if not (first.layout.shared_keys or first.layout.categories):
         return replace(first.pick_rows(np.arange(0)), chunks=chunks)
-    groups = shared_keys_of_all(own.layout for own in chunks())
-    first = with_shared_keys(first.pick_rows(np.arange(0)), groups)
-    return replace(first, chunks=lambda: (with_shared_keys(own, groups) for own in chunks()))
+    alike = with_labels_of([own.layout for own in chunks()])
+    return replace(alike(first.pick_rows(np.arange(0))), chunks=lambda: map(alike, chunks()))
+
+
+def with_labels_of(layouts: list[Layout]) -> Callable[[Dataset], Dataset]:
+    """Gives a chunk, or a batch's member, the levels and the shared errors' keys of all of them."""
+    keys, levels = shared_keys_of_all(layouts), levels_of_all(layouts)
+    return lambda data: with_levels(with_shared_keys(data, keys), levels)
 
 
 def _without(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:

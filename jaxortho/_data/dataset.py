@@ -16,7 +16,19 @@ Pair = tuple[int, int]
 
 # The fields of a Dataset that are dicts of arrays over rows.
 BY_KEY = ("sd", "corr", "plus", "x_limit", "dof", "cuts", "cut_widths", "shared", "shared_groups")
-_OPTIONAL = ("cov", "counts", "y_limit")
+_OPTIONAL = ("cov", "counts", "y_limit", "groups")
+
+
+class Category(NamedTuple):
+    """A predictor with levels. Each level but the first has a column of 0 and 1, named `name=level`."""
+
+    name: str
+    first: int  # of those columns
+    levels: tuple[str, ...]
+
+    @property
+    def columns(self) -> range:
+        return range(self.first, self.first + len(self.levels) - 1)
 
 
 class Layout(NamedTuple):
@@ -28,13 +40,21 @@ class Layout(NamedTuple):
     scalar_y: bool
     named: bool
     units: tuple[str, ...]  # empty where a column has none
-    groups: tuple[tuple[str, tuple[str, ...]], ...] = ()  # the keys of each shared error that has `by`, as text
+    shared_keys: tuple[tuple[str, tuple[str, ...]], ...] = ()  # of each shared error that has `by`, as text
+    categories: tuple[Category, ...] = ()
 
     def matches(self, other: "Layout") -> bool:
         """Whether rows of the two can be taken for one kind."""
         swapped = self.named and other.named and misplaced(self.names, other.names)
         converted = any(own and unit and own != unit for own, unit in zip(self.units, other.units))
-        return (self.p, self.q) == (other.p, other.q) and not swapped and not converted
+        return (self.p, self.q) == (other.p, other.q) and not (
+            swapped or converted or self.categories != other.categories
+        )
+
+    @property
+    def contrasts(self) -> list[int]:
+        """The columns that stand for categories' levels."""
+        return [column for own in self.categories for column in own.columns]
 
     @property
     def q(self) -> int:
@@ -66,6 +86,8 @@ class Dataset:
     shared: dict[Effect, Array] = field(default_factory=dict)
     shared_groups: dict[str, Array] = field(default_factory=dict)  # places in `layout.shared_keys`
     row_cov: dict[Pair, Array] = field(default_factory=dict)  # by pair of columns: (data sets, rows, rows)
+    groups: Floats | None = None  # each row's place in `group_keys`
+    group_keys: np.ndarray | None = None
     # Set for a fit: its model's axes, and what a first look at the rows showed. Without that they are read as given.
     axes: Axes = ()
     survey: Any = None

@@ -1,4 +1,4 @@
-"""Reads the arguments of `dataset` that go beyond plain bars: x_limit, err_dof, selection, shared and row_cov."""
+"""Reads the arguments of `dataset` that go beyond plain bars, from x_limit to groups."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -10,7 +10,7 @@ import numpy as np
 from jaxortho._data.columns import Columns, column_index, error_in, is_table, numbers, value_in
 from jaxortho._data.dataset import Dataset, Layout, Pair
 from jaxortho._data.detail import Effect
-from jaxortho._data.keys import labels_of, limit_sides
+from jaxortho._data.keys import key_as_text, key_columns, keys_and_codes, labels_of, limit_sides, tidy_labels
 from jaxortho._readings.options import Cut, Shared
 from jaxortho._runtime.array_types import Array
 from jaxortho._runtime.exceptions import require
@@ -125,10 +125,10 @@ class FurtherArguments:
         def as_codes(column: Any, label: str) -> Array:
             present, absent = labels_of(column)
             texts = (
-                np.array([_as_text(own) for own in present.tolist()], object) if present.dtype == object else present
+                np.array([key_as_text(own) for own in present.tolist()], object) if present.dtype == object else present
             )
             distinct, places = np.unique(texts, return_inverse=True)
-            found = [_as_text(own) for own in (distinct if distinct.dtype.kind in "Mm" else distinct.tolist())]
+            found = [key_as_text(own) for own in (distinct if distinct.dtype.kind in "Mm" else distinct.tolist())]
             keys.extend(in_order(set(found) - {""}))
             codes = np.full(absent.shape, np.nan)
             codes[~absent] = _places(found, keys)[places]
@@ -136,6 +136,13 @@ class FurtherArguments:
 
         codes = self.per_row(by, f"by of shared {name!r}", as_codes)
         return tuple(keys), codes
+
+    def groups(self, value: Any) -> dict[str, Any]:
+        columns = key_columns(value, self.arguments.table, "groups")
+        self.arguments.read |= columns
+        keys, codes = keys_and_codes([tidy_labels(own) for own in columns.values()], "groups")
+        require(codes.shape[-1:] == (self.data.size,), f"groups needs one key for each of {self.data.size} rows.")
+        return {"groups": self.per_row(codes, "groups"), "group_keys": keys}
 
     def row_cov(self, value: Any) -> dict[str, Any]:
         size, found = self.data.size, {}
@@ -155,11 +162,6 @@ class FurtherArguments:
             require(ordered not in found, f"{label} repeats a pair of columns.")
             found[ordered] = array if first <= second else array.mT
         return {"row_cov": found}
-
-
-def _as_text(key: Any) -> str:
-    """A column of whole numbers with a blank in it is read as floats, and spaces around a word are invisible."""
-    return str(int(key)) if isinstance(key, float) and key.is_integer() else str(key).strip()
 
 
 def in_order(keys: Iterable[str]) -> list[str]:

@@ -1,10 +1,10 @@
-"""Columns of labels: the keys of a batch, and the marks of limits. Nulls are read from the column itself."""
+"""Columns of labels: the keys of a batch or of groups, and the marks of limits. Nulls are read from the column."""
 
 from typing import Any
 
 import numpy as np
 
-from jaxortho._data.columns import numbers
+from jaxortho._data.columns import Columns, is_table, numbers
 from jaxortho._runtime.array_types import Floats
 from jaxortho._runtime.exceptions import DataError, require
 
@@ -83,3 +83,72 @@ def limit_sides(column: Any, label: str) -> Floats:
     sides = np.zeros(absent.shape)
     sides[~absent] = [_SIDES.get(marks[entry], 0.0) for entry in present.tolist()]
     return sides
+
+
+def tidy_labels(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    """As `labels_of`, for labels that people type: spaces around a word are invisible, and an empty one is none."""
+    labels, absent = labels_of(column)
+    if labels.dtype.kind not in "OUST":
+        return labels, absent
+    texts = [own.decode() if isinstance(own, bytes) else own for own in labels.tolist()]
+    labels = np.fromiter((own.strip() if isinstance(own, str) else own for own in texts), object, len(texts))
+    empty, absent = labels == "", absent.copy()
+    absent[~absent] = empty
+    return labels[~empty], absent
+
+
+def keys_and_codes(columns: list[tuple[np.ndarray, np.ndarray]], argument: str) -> tuple[np.ndarray, Floats]:
+    """From each column's labels: the sorted keys, which are tuples for several, and each row's place or NaN."""
+    shapes = {absent.shape for _, absent in columns}
+    require(len(shapes) == 1, f"The columns of {argument} have different shapes: {sorted(shapes)}.")
+    levels, places = [], np.full((len(columns), *shapes.pop()), -1)
+    for place, (labels, absent) in zip(places, columns):
+        try:
+            distinct, place[~absent] = _distinct(labels)
+        except TypeError:
+            raise DataError(
+                f"{argument} mixes kinds of key, such as numbers and text. Convert them to one kind."
+            ) from None
+        levels.append(distinct)
+    whole = (places >= 0).all(0)
+    if len(columns) == 1:
+        return levels[0], np.where(whole, places[0], np.nan)
+    codes = np.full(whole.shape, np.nan)
+    found, codes[whole] = np.unique(places[:, whole], axis=1, return_inverse=True)
+    parts = [own[index] if own.dtype.kind in "Mm" else own[index].tolist() for own, index in zip(levels, found)]
+    return np.fromiter(zip(*parts), object, found.shape[1]), codes
+
+
+def _distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As np.unique, which would sort every one of many Python objects."""
+    if labels.dtype != object:
+        return np.unique(labels, return_inverse=True)
+    place = {key: index for index, key in enumerate(sorted(set(labels.tolist())))}
+    return np.fromiter(place, object, len(place)), np.fromiter(map(place.get, labels.tolist()), int, len(labels))
+
+
+def key_as_text(key: Any) -> str:
+    """A column of whole numbers with a blank in it is read as floats, and spaces around a word are invisible."""
+    if isinstance(key, tuple):
+        return ", ".join(map(key_as_text, key))
+    return str(int(key)) if isinstance(key, float) and key.is_integer() else str(key).strip()
+
+
+def key_columns(value: Any, table: Columns | None, argument: str) -> dict[str, Any]:
+    """By label. `value` is one column or its name, a list of those, or a table of them."""
+    if is_table(value):
+        value, table = Columns(value).names, Columns(value)
+        return {f"{argument} (column {name!r})": table.column(name, argument) for name in value}
+    listed = value if isinstance(value, list | tuple) else ()
+    # A list of words names columns if its first does. Otherwise it has a key for each row.
+    several = len(listed) > 0 and (_is_column(listed[0]) or bool(table and listed[0] in table.names))
+    found = {}
+    for index, own in enumerate(value if several else [value]):
+        require(table or not isinstance(own, str), f"{argument} is the name {own!r}, but no table was given.")
+        label = f"{argument}[{index}]" if several else argument
+        found[label] = table.column(own, argument) if table and isinstance(own, str) else own
+    return found
+
+
+def _is_column(entry: Any) -> bool:
+    return hasattr(entry, "__len__") and not isinstance(entry, str | bytes | tuple)

@@ -10,10 +10,9 @@ import numpy as np
 
 from jaxortho._data.arguments import Arguments
 from jaxortho._data.columns import Columns, require_one_index
-from jaxortho._data.constructors import as_dataset, check_options
+from jaxortho._data.constructors import as_dataset, check_options, with_labels_of
 from jaxortho._data.dataset import Dataset, Layout
-from jaxortho._data.further_arguments import shared_keys_of_all, with_shared_keys
-from jaxortho._data.keys import labels_of
+from jaxortho._data.keys import key_columns, keys_and_codes, labels_of
 from jaxortho._data.reader import structure
 from jaxortho._readings.options import entries_of, map_entries
 from jaxortho._runtime.array_types import Array, Indices
@@ -59,12 +58,12 @@ class Members:
     def alike(self) -> Iterator[tuple[Array, int]]:
         """Groups that can be stacked, each with its number of rows once padded."""
         if self.stacked:
-            yield np.arange(len(self)), _ALONE if self.stacked.row_cov else self.stacked.size
+            yield np.arange(len(self)), _ALONE if _stands_alone(self.stacked) else self.stacked.size
             return
         groups = defaultdict(list)
         for index, own in enumerate(self.listed or ()):
             if isinstance(own, Dataset):
-                size = _ALONE if own.chunks or own.row_cov else max(next_power_of_two(own.size), 32)
+                size = _ALONE if _stands_alone(own) else max(next_power_of_two(own.size), 32)
                 groups[size, repr(structure(own)), own.counts is None, len(own.parts)].append(index)
         for (size, *_), indices in groups.items():
             yield np.array(indices), size
@@ -85,10 +84,14 @@ class Members:
         return own[0].with_arrays(stacks)
 
 
+def _stands_alone(data: Dataset) -> bool:
+    return bool(data.chunks or data.row_cov) or data.groups is not None
+
+
 def members_of(xs: Any, ys: Any, by: Any, options: dict[str, Any]) -> Members:
     check_options(options)
     if by is not None:
-        return _grouped(as_dataset(xs, ys, options), by, options.get("table"), {"x": xs, "table": options.get("table")})
+        return _split(as_dataset(xs, ys, options), by, options.get("table"), {"x": xs, "table": options.get("table")})
     require(not isinstance(xs, Dataset), "A Dataset is one data set. Pass a list of them, or group its rows with by=.")
     require("table" not in options, "With a table, say which column tells the data sets apart: by=...")
     if isinstance(xs, list | tuple) or isinstance(ys, list | tuple):
@@ -115,6 +118,8 @@ def _listed(arguments: dict[str, Any]) -> Members:
             listed.append(as_dataset(options.pop("x"), options.pop("y"), options))
         except DataError as error:
             listed.append(str(error))
+    alike = with_labels_of([data.layout for data in listed if isinstance(data, Dataset)])
+    listed = [own if isinstance(own, str) else alike(own) for own in listed]
     filled = [data for data in listed if isinstance(data, Dataset) and (data.size or data.chunks)]
     for index, data in enumerate(listed):
         if isinstance(data, Dataset) and not (data.size or data.chunks):
@@ -124,36 +129,25 @@ def _listed(arguments: dict[str, Any]) -> Members:
         elif isinstance(data, Dataset) and data.has_errors != filled[0].has_errors:
             listed[index] = "Of this data set and the first, only one has errors."
         elif isinstance(data, Dataset) and _own_parameters(data) != _own_parameters(filled[0]):
-            listed[index] = "This data set has other shared errors, or other estimated bars, than the first."
-    groups = shared_keys_of_all(data.layout for data in filled)
-    return Members(
-        np.arange(len(listed)), listed=[own if isinstance(own, str) else with_shared_keys(own, groups) for own in listed]
-    )
+            listed[index] = "This data set has other shared errors, estimated bars or groups than the first."
+    return Members(np.arange(len(listed)), listed=listed)
 
 
 def _own_parameters(data: Dataset) -> Any:
-    return list(data.shared_shapes), sorted(data.shared_groups), sorted(data.dof)
+    return list(data.shared_shapes), sorted(data.shared_groups), sorted(data.dof), data.groups is None
 
 
-def _grouped(data: Dataset, by: Any, table: Any, indexed: dict[str, Any]) -> Members:
+def _split(data: Dataset, by: Any, table: Any, indexed: dict[str, Any]) -> Members:
     require(data.chunks is None, "by= needs rows that are held in memory.")
-    require(table is not None or not isinstance(by, str), f"by is the name {by!r}, but no table was given.")
-    several = table is not None and isinstance(by, list | tuple) and len(by) != data.size
-    require(not several, "by takes one column. Join several into one key first.")
-    column = Columns(table).column(by, "by") if isinstance(by, str) else by
-    require_one_index(indexed | {"by": column})
-    labels, absent = labels_of(column)
-    require(
-        absent.shape == (data.size,), f"by has shape {absent.shape}; it needs one key for each row, ({data.size},)."
-    )
+    columns = key_columns(by, None if table is None else Columns(table), "by")
+    require_one_index(indexed | columns)
+    keys, codes = keys_and_codes([labels_of(own) for own in columns.values()], "by")
+    require(codes.shape == (data.size,), f"by has shape {codes.shape}; it needs one key for each row, ({data.size},).")
+    absent = np.isnan(codes)
     if data.missing != "drop" and absent.any():
         filled = np.any([~np.isnan(np.asarray(part[0], float)).all(1) for part in data.parts], 0)
         first = np.argmax(absent & filled)
         require(not (absent & filled).any(), f'by is missing in row {first}. Fill it in, or pass missing="drop".')
-    rows = np.flatnonzero(~absent)
-    try:
-        keys, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    except TypeError:
-        raise DataError("by mixes kinds of key, such as numbers and text. Convert them to one kind.") from None
-    ordered, ends = data.pick_rows(rows[np.argsort(groups, kind="stable")]), np.cumsum(sizes)
+    sizes = np.bincount(codes[~absent].astype(int))
+    ordered, ends = data.pick_rows(np.argsort(codes, kind="stable")[: sizes.sum()]), np.cumsum(sizes)
     return Members(keys, listed=[ordered.pick_rows(slice(end - size, end)) for end, size in zip(ends, sizes)])

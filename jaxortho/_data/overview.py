@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import scipy.linalg
 
+from jaxortho._data.packing import counted_rows, group_means
 from jaxortho._data.row_source import RowSource
 from jaxortho._data.rows import Rows, full, padded, pick
 from jaxortho._data.sampling import GOLDEN, RowSampler
@@ -34,6 +35,7 @@ class Overview(NamedTuple):
     sample: Rows  # all rows where there are few
     tally: SetVectors  # (3,): rows that are upper limits, that are lower limits, and that do not count
     telling: SetRows = UNUSED  # the sample's weights for planning: less for a row whose bars are huge
+    within: tuple[SetRows, SetRows] | None = None  # the sample about its groups' means, and where a group has several
 
     @property
     def spread(self) -> SetVectors:
@@ -159,7 +161,15 @@ def overview_of(source: RowSource, moments_may_suffice: bool) -> Overview:
     if row_sampler.held:
         row_sampler.close(source)
         sample = padded(row_sampler.sample(SAMPLE_ROWS, found.moments.count))
-    return _by_what_rows_tell(found._replace(sample=sample, telling=sample.weight))
+    within = None if sample.group is None else _within_groups(sample, counted_rows(source))
+    return _by_what_rows_tell(found._replace(sample=sample, telling=sample.weight, within=within))
+
+
+def _within_groups(sample: Rows, rows: Rows) -> tuple[SetRows, SetRows]:
+    """Of one data set. A deviation is widened by what its group's mean has taken from it."""
+    (means, counts), group = group_means(rows, rows.z[0]), sample.group[0].astype(int)
+    own = counts[group]
+    return (sample.z - means[:, group]) * np.sqrt(own / np.maximum(own - 1, 0.5)), own[None] > 1
 
 
 def _by_what_rows_tell(found: Overview) -> Overview:

@@ -45,7 +45,7 @@ def blocks(
 
 
 def structure(data: Dataset) -> Any:
-    optional = [array is None for array in (data.cov, data.y_limit)]
+    optional = [array is None for array in (data.cov, data.y_limit, data.groups)]
     keys = [sorted(getattr(data, name)) for name in (*BY_KEY, "sd_functions", "row_cov")]
     return data.layout.p, data.layout.q, data.layout.shared_keys, data.repeated, keys, optional
 
@@ -64,13 +64,16 @@ class _Reader(Checks):
                 self.check(z[:, column], self.label(column), -MAX_MAGNITUDE)
         if data.counts is not None:
             self.check(weight, "counts", 0.0)
+        group = None if data.groups is None else self.floats(data.groups)
+        if group is not None:
+            self.check(group, "groups", 0.0)
         given = data.x_limit | ({} if data.y_limit is None else {data.layout.p: data.y_limit})
         limits = {column: self.sides(own, column, blank.get(column)) for column, own in given.items()}
         need_no_bar = rows_without_bars(self, limits, blank)
         var, cross = self.errors(z, need_no_bar)
         stated = None if data.is_plain else stated_of(self, z, var, limits, blank, need_no_bar)
         x_limit = {column: own for column, own in limits.items() if column < data.layout.p} or None
-        rows = self.counted(Rows(z, var, cross, weight, limits.get(data.layout.p), x_limit, stated))
+        rows = self.counted(Rows(z, var, cross, weight, limits.get(data.layout.p), x_limit, stated, group))
         if data.sd_functions and locate:
             for _ in range(4):
                 var, cross = self.errors(restored(data.axes, locate(interpreted(rows, data)), 1), need_no_bar)
@@ -82,6 +85,7 @@ class _Reader(Checks):
         absent, p = np.isnan(z), self.data.layout.p
         if absent[:, p:].any():
             self.leave_out(np.asarray(absent[:, p:].all(1)))
+        absent[:, self.data.layout.contrasts] = False  # no Gaussian population stands in for a category
         z[:, :p][absent[:, :p]] = 1.0
         return dict(enumerate(absent[:, :p].swapaxes(0, 1)))
 

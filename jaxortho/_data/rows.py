@@ -24,6 +24,7 @@ class Rows(NamedTuple):
     limit: OverRows | None = None  # y's: -1, 0 or +1
     x_limit: dict[int, Array] | None = None
     detail: Any = None  # a `Detail`, or before the rows are interpreted a `Stated`
+    group: Any = None  # each row's, as a number. Where the rows stand for whole groups, a `Packed`
 
     @property
     def size(self) -> int:
@@ -53,7 +54,7 @@ def pick(rows: Rows, index: SetRows) -> Rows:
     def gather(array: SetRows) -> Floats:
         if array.shape[-1] == 1 and rows.size > 1:
             return array
-        return xp.take_along_axis(array, index[:, None] if array.ndim == 3 else index, -1)
+        return xp.take_along_axis(array, index.reshape(len(index), *[1] * (array.ndim - 2), -1), -1)
 
     return jax.tree.map(gather, rows)
 

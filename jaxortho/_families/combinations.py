@@ -30,3 +30,17 @@ def refuse_combinations(request: Request, noise: Noise) -> None:
     }
     for name, given in not_gaussian.items():
         require(not given, f"row_cov cannot be combined with {name}. Errors that are given as shared= can.")
+
+
+def refuse_with_groups(request: Request) -> None:
+    data, model, needs, *_ = request
+    if data.groups is None:
+        require(model.vary is None, "vary needs groups=, the key of each row's group.")
+        return
+    require(data.layout.q, "An implicit model takes no groups.")
+    require(not data.row_cov, "groups cannot be combined with row_cov. Errors that are given as shared= can.")
+    require(not (needs.own_values or needs.exact_x), f"{needs.name} takes no groups. Use MLE or NUTS.")
+    choose = "Say which parameters vary between groups, as in Curve(..., vary=names), or vary=() for none."
+    require(model.has_slopes or model.vary is not None, choose)
+    one_surface = "Use MLE or NUTS, or vary=() for one surface whose errors allow for the groups."
+    require(not (needs.distances and model.varying_names), f"Under {needs.name} nothing varies by group. {one_surface}")

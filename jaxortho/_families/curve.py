@@ -1,6 +1,6 @@
 """Surfaces that a user's function defines."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,10 +33,11 @@ class Curve(FunctionModel, SurfaceModel):
         population: str | int = "auto",
         scale: Any = None,
         outliers: bool = False,
+        vary: str | Sequence[str] | None = None,
         priors: Mapping[str, Any] | None = None,
         fixed: Mapping[str, Any] | None = None,
     ) -> None:
-        options = {"scatter": scatter, "population": population, "scale": scale, "outliers": outliers}
+        options = {"scatter": scatter, "population": population, "scale": scale, "outliers": outliers, "vary": vary}
         vars(self).update(options, function=f, start=start, bounds=bounds, priors=priors, fixed=fixed)
         self.__post_init__()
 

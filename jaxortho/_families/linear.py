@@ -36,6 +36,8 @@ class Linear(SurfaceModel):
         scale: the units in which "orthogonal" is meant: `None` (as given), `"standard"`, `"robust"`,
             `"range"`, or one number for each column, y last, with 0 for an exact one.
         outliers: add a wider component of scatter.
+        vary: with `groups=`, the parameters that each group has its own of: `"intercept"` by default, or such as
+            `("intercept", "beta")`. With `()` there is one line, whose intervals allow for the groups.
         priors: by name, such as `{"beta": Normal(0, 1)}`, `{"beta[0]": ...}` or a list with `None` gaps.
         fixed: values to hold, named in the same way.
         log: the line is straight in the base-10 logarithm of all columns (`True`), or of `"x"`, `"y"` or the columns
@@ -53,7 +55,7 @@ class Linear(SurfaceModel):
             return ()
         named = ["x", "y"] * bool(self.log) if isinstance(self.log, bool | np.bool_) else self.log
         named = named if isinstance(named, list | tuple) else [named]
-        logged = {column for name in named for column in columns_called(name, layout, "log")}
+        logged = {column for name in named for column in columns_called(name, layout, "log")} - set(layout.contrasts)
         pivots = self._pivots(layout)
         for column, pivot in pivots.items():
             name = layout.names[column]

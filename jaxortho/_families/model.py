@@ -1,6 +1,6 @@
 """What a model family is: its options, what it refuses, and how it is posed on data."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -10,7 +10,7 @@ from jaxortho._data.columns import numbers
 from jaxortho._data.dataset import Layout
 from jaxortho._data.overview import Overview
 from jaxortho._data.row_source import RowSource
-from jaxortho._families.combinations import refuse_combinations
+from jaxortho._families.combinations import refuse_combinations, refuse_with_groups
 from jaxortho._inference.problem import Problem
 from jaxortho._model.noise import Noise, built_in_noise
 from jaxortho._model.population import POPULATION_NAMES
@@ -48,6 +48,7 @@ class Model:
             name, plain = type(self).__name__, not request.data.has_errors and request.data.y_limit is None
             require(not needs.distances, f"{needs.name} needs a surface, which a {name} model lacks. Use MLE.")
             require(plain, f"{name} takes no errors or limits. Pass them as columns of x.")
+            require(request.data.groups is None, f"{name} takes no groups.")
             require(request.data.is_plain, f'{name} takes no x_limit, selection or missing="model".')
 
     def check(self, request: Request, overview: Overview, faults: Status) -> None:
@@ -88,11 +89,16 @@ class SurfaceModel(Model):
     population: str | int = "auto"
     scale: Any = None
     outliers: bool = False
+    vary: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("scatter", self.scatter, ("auto", "orthogonal", "vertical", "errors", None))
         require_choice("outliers", self.outliers, (False, True))
+        if self.vary is not None:
+            names = self.vary if isinstance(self.vary, list | tuple) else [self.vary]
+            require(all(isinstance(name, str) for name in names), f"vary takes parameters' names, not {self.vary!r}.")
+            object.__setattr__(self, "vary", tuple(names))
         if isinstance(self.population, str):
             require_choice("population", self.population, ("auto", "gaussian", "flat"))
         else:
@@ -113,7 +119,12 @@ class SurfaceModel(Model):
     @property
     def calibrated_by_default(self) -> bool:
         """Numbers that the user has defined, by naming a population, stay as they are."""
-        return self.population == "auto"
+        return self.population == "auto" or self.vary == ()
+
+    @property
+    def varying_names(self) -> Sequence[str]:
+        """Where the rows come in groups."""
+        return ("intercept",) if self.vary is None else self.vary
 
     def refuse_unusable_columns(self, request: Request) -> None:
         require(request.data.layout.q, "y is missing.")
@@ -123,6 +134,7 @@ class SurfaceModel(Model):
         self.refuse_unusable_columns(request)
         data, needs, scatter = request.data, request.needs, resolve_scatter(request)
         refuse_combinations(request, noise_of(request))
+        refuse_with_groups(request)
         if needs.distances:
             self._refuse_for_least_squares(request)
         require(data.has_errors or scatter not in ("errors", None), f"scatter={scatter!r} needs errors to be given.")
@@ -164,7 +176,8 @@ class FunctionModel(Model):
         require(self.starts, "start must hold at least one parameter.")
         for name, value in self.starts.items():
             require(isinstance(name, str) and "[" not in name, f"start: {name!r} is not a usable name.")
-            taken = name in _RESERVED_NAMES and self.has_surface
+            of_groups = getattr(self, "vary", None) and (name.startswith("tau_") or name == "corr")
+            taken = (name in _RESERVED_NAMES or of_groups) and self.has_surface
             require(not taken, f"start: the library uses the name {name!r} itself. Choose another.")
             require(value.size, f"start: {name!r} is empty.")
 

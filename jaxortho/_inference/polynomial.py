@@ -20,9 +20,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxortho._inference.newton import Local
+from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
 from jaxortho._parameters.parameter_map import LOC, SCALE, Role
-from jaxortho._runtime.array_types import Array, Floats, ParameterTable, PerSet, SetMatrices, SetPositions, SetVectors
+from jaxortho._runtime.array_types import Array, Floats, ParameterTable, SetMatrices, SetPositions, SetVectors
 from jaxortho._runtime.arrays import namespace, upper_factor
 from jaxortho._runtime.blas import one_blas_thread
 
@@ -52,7 +53,9 @@ class Polynomial(NamedTuple):
 
 
 def _scatter_entries(posterior: Posterior, kind: str) -> np.ndarray:
-    return posterior.parameter_map.entries_of(Role.SCATTER) & (posterior.parameter_map.kinds == kind)
+    """The spreads between groups are folded too."""
+    parameter_map = posterior.parameter_map
+    return (parameter_map.entries_of(Role.SCATTER) | (kind == "folded")) & (parameter_map.kinds == kind)
 
 
 def bend_at(posterior: Posterior, parameter_table: ParameterTable, centre: SetPositions) -> SetVectors:
@@ -149,13 +152,16 @@ def _turned_to_the_funnel(variables: Floats, gaps: Floats) -> Floats:
 
 @one_blas_thread()
 def fitted_polynomial(
-    posterior: Posterior, form: Form, bend: Floats, count: PerSet, away: Floats, gaps: Floats
+    posterior: Posterior, form: Form, bend: Floats, constants: Constants, away: Floats, gaps: Floats
 ) -> tuple[Polynomial, Floats]:
     """Least squares through `gaps` at the points `away`, and the error to expect at other points."""
     bent, size = _bent(posterior, away, bend[:, None]), posterior.parameter_map.sampled_entries.sum()
     # A row's whole variance is known to a share sqrt(2 / count). Its logarithm must exist down to a sigma of 0.
     at_zero = abs(bend) * (1 + _scatter_entries(posterior, "folded"))
-    ease = np.fmin(np.sqrt(2 / count)[:, None] / bent.std(1), 0.9 * at_zero)
+    count = constants.count[:, None]
+    if constants.groups is not None:
+        count = np.where(posterior.parameter_map.entries_of(Role.SCATTER), count, constants.groups[:, None])
+    ease = np.fmin(np.sqrt(2 / count) / bent.std(1), 0.9 * at_zero)
     bent = _eased(bent, ease[:, None])
     _, spread, axes = np.linalg.svd(upper_factor(np.nan_to_num(bent)) / away.shape[1] ** 0.5)
     axes = axes[:, :size] / spread[:, :size, None]

@@ -12,9 +12,26 @@ from jaxortho._data.rows import Rows
 from jaxortho._inference.newton import Optimum
 from jaxortho._model.constants import Constants
 from jaxortho._model.posterior import Posterior
+from jaxortho._model.sites import OwnSites, Reference, Sites
+from jaxortho._model.varying import Varying
 from jaxortho._runtime.array_types import Indices, PerSet, SetMask, SetMatrices, SetPositions
 from jaxortho._runtime.arrays import take
 from jaxortho._runtime.status import Status
+
+
+class InGroups(NamedTuple):
+    """Of one data set."""
+
+    units: Rows  # all of them, in one block
+    present: Indices  # the groups' places among the data's keys
+    sites: Sites | None = None
+    reference: Reference | None = None
+
+    def with_own_sites(self, varying: Varying, rows: Rows) -> Rows:
+        if self.sites is None or self.reference is None:
+            return rows
+        numbers = np.minimum(np.searchsorted(self.present, rows.group[0]), len(self.present) - 1)
+        return rows._replace(group=OwnSites.of(varying, self.sites, self.reference, numbers))
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,7 @@ class Problem:
     quadrature_error: PerSet | None = None
     unsampled: SetMatrices | None = None  # a root of the covariance of values that planning has settled
     optimum: Optimum | None = None  # of least squares on the sample, where planning has found it
+    groups: InGroups | None = None  # the source's rows are then packed units
 
     @property
     def member_count(self) -> int:

@@ -65,9 +65,7 @@ def _candidates(
         if plan.points:
             gaps = exact - engine.map(log_densities, posterior, (target, z), target.work(posterior))
             form = Form.CUBIC if rows is not None and plan.form is Form.QUARTIC else plan.form
-            polynomial, expected = fitted_polynomial(
-                posterior, form, bend, problem.constants.count, whole.away(z), gaps
-            )
+            polynomial, expected = fitted_polynomial(posterior, form, bend, problem.constants, whole.away(z), gaps)
             yield target._replace(polynomial=polynomial), expected
         else:
             own = expand(posterior, mode.position, problem.constants, RowSource.of(target.rows, engine))

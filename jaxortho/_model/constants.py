@@ -13,3 +13,4 @@ class Constants(NamedTuple):
     frame: Frame
     count: Floats  # type: ignore[assignment]
     extra: dict[str, Any]  # arrays, or records of them
+    groups: Floats | None = None  # how many, where the rows come in such

@@ -5,8 +5,8 @@ hashable. Parameters, rows and their frame are arguments of its methods. Arrays 
 standardised units.
 """
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from jaxortho._data.frame import Frame
 from jaxortho._data.rows import Rows
@@ -16,6 +16,7 @@ from jaxortho._model.population import POPULATION_NAMES, FlatPopulation, Gaussia
 from jaxortho._model.readings import Readings
 from jaxortho._model.shortcuts import Shortcut
 from jaxortho._model.user_function import UserFunction
+from jaxortho._model.varying import AT_THE_MIDDLE, ROOT
 from jaxortho._parameters.parameter_map import UNMIXED, ParameterMap
 from jaxortho._parameters.shapes import Shapes, Values
 from jaxortho._runtime.array_types import Array, Numbers, OverRows, PerRow
@@ -48,6 +49,10 @@ class Likelihood:
     def on_plain_rows(self) -> Any:
         """The same model for rows that its planner has not prepared, such as new ones."""
         return self
+
+    def changed(self, **changes: Any) -> Self:
+        """With other fields for the likelihood of its rows."""
+        return replace(self, **changes)
 
     @property
     def sigma_per_response(self) -> bool:
@@ -140,7 +145,7 @@ class Surface(Likelihood):
 
     @property
     def hidden(self) -> tuple[str, ...]:
-        return (*POPULATION_NAMES, UNMIXED)
+        return (*POPULATION_NAMES, UNMIXED, ROOT, *AT_THE_MIDDLE.values())
 
     def scattered(self, values: Values, rows: Rows, frame: Frame) -> list[tuple[Any, Rows]]:
         """Each component of the noise: its share, and the rows with it for their errors."""

@@ -20,7 +20,7 @@ from jaxortho._model.shortcuts import Shortcut
 from jaxortho._parameters.shapes import Values
 from jaxortho._runtime.array_types import Array, Floats, Numbers, OverRows
 
-POPULATION_NAMES = ("x_mean", "x_sd", "x_mixing", "x_trend", "x_weight")
+POPULATION_NAMES = ("x_mean", "x_sd", "x_mixing", "x_trend", "x_weight", "x_tau", "x_tau_corr")
 
 
 class Gaussians(NamedTuple):

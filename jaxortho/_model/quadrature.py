@@ -70,7 +70,7 @@ class Quadrature(NamedTuple):
         return 1 if self.straight else SEARCH_STEPS * self.searches**2
 
 
-def _standard_nodes(rule: Quadrature, noisy: int) -> tuple[Floats, Floats]:
+def standard_nodes(rule: Quadrature, noisy: int) -> tuple[Floats, Floats]:
     """Points (noisy, nodes) on the scale of a standard normal, and log weights for a plain integral."""
     if rule.on_axes(noisy):
         # Laplace's approximation as a cubature: points on the axes, and turned copies of them.
@@ -126,7 +126,7 @@ def nodes(
         sides = np.array([0.0] if rule.searches == 1 else [-2.0, 2.0]).reshape(-1, *[1] * zero[0].ndim)
         start = [own + side for own, side in zip(centre, factorised(precision).unwhiten([sides] * len(zero)))]
         centre, precision = _search(lambda shift: from_x(shift) + from_y(shift), start, precision, rule.steps)
-    points, log_weight = (a.reshape(*a.shape, *[1] * centre[0].ndim) for a in _standard_nodes(rule, len(zero)))
+    points, log_weight = (a.reshape(*a.shape, *[1] * centre[0].ndim) for a in standard_nodes(rule, len(zero)))
     factor = factorised(precision)
     if has_edge and rule.even and len(zero) == 1:
 

@@ -48,6 +48,7 @@ class Readings:
     rough: bool = False  # the rows' Gaussian summaries do not stand for them
     blanks: bool = False
     linked: bool = False  # there is a covariance between rows
+    grouped: bool = False  # each group of rows has parameters of its own
 
     @property
     def plain(self) -> bool:

@@ -115,7 +115,7 @@ def _log_chance_kept(surface: Surface, values: Values, rows: Rows, frame: Frame)
 
 
 def row_log_likelihood(likelihood: Likelihood, values: Values, rows: Rows, frame: Frame) -> PerRow:
-    if likelihood.readings.plain:
+    if likelihood.readings.plain or not likelihood.has_surface:
         return likelihood.log_likelihood(values, rows, frame)
     surface = cast(Surface, likelihood)
     rows, added = corrected(surface, values, rows, frame)

@@ -77,7 +77,7 @@ class Factor:
 
     def unwhiten(self, vector: Vector) -> list[Array]:
         """Turns standard normals into draws whose precision is the matrix."""
-        result = [entry * jnp.sqrt(inverse) for entry, inverse in zip(vector, self.inverse)]
+        result = [entry * namespace(*self.inverse).sqrt(inverse) for entry, inverse in zip(vector, self.inverse)]
         for i in reversed(range(len(result))):
             result[i] = result[i] - dot([row[i] for row in self.lower[i + 1 :]], result[i + 1 :])
         return result

@@ -1,5 +1,6 @@
 """Each row's true point under fitted parameters."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from jaxortho._data.row_source import RowSource
 from jaxortho._data.rows import Rows, padded
 from jaxortho._model.likelihood import Surface
 from jaxortho._model.row_likelihood import corrected, locate_true_points
+from jaxortho._model.sites import given_groups
 from jaxortho._model.slots import with_slots_for
 from jaxortho._parameters.shapes import Shapes, Values, unflatten
 from jaxortho._runtime.array_types import Floats, OverRows, PerRow
@@ -39,7 +41,7 @@ def locating_kernel(static: Locating, draws: Floats, frame: Frame, links: Values
                 ]
             point, outlier = moved.z + surface.foot(values, weighed, frame).shift, jnp.zeros(rows.size)
         else:
-            point, outlier = locate_true_points(surface, values, rows, frame)
+            point, outlier = given_groups(partial(locate_true_points, surface, frame=frame), values, rows, frame)
         return total + jnp.concatenate([point, outlier[None]]), None
 
     return None, jax.lax.scan(add, jnp.zeros((len(rows.z) + 1, rows.size)), draws)[0] / len(draws)  # type: ignore[arg-type]

@@ -7,8 +7,20 @@ import numpy as np
 
 from jaxortho._parameters.choices import Choices
 from jaxortho._parameters.needs import Needs
-from jaxortho._parameters.parameter_map import HELD, LOC, LOWER, PRIOR, SCALE, SKEW, UPPER, ParameterMap, Role, Slot
-from jaxortho._parameters.priors import Exponential, Foreign, HalfNormal, Prior
+from jaxortho._parameters.parameter_map import (
+    HELD,
+    KNEE,
+    LOC,
+    LOWER,
+    PRIOR,
+    SCALE,
+    SKEW,
+    UPPER,
+    ParameterMap,
+    Role,
+    Slot,
+)
+from jaxortho._parameters.priors import Exponential, Foreign, HalfNormal, Prior, SinhNormal, Uniform
 from jaxortho._runtime.array_types import Floats, PerSet, SetMatrices, SetVectors
 from jaxortho._runtime.exceptions import require
 
@@ -34,6 +46,7 @@ class Parameter(NamedTuple):
     skew: Skew | None = None
     role: Role = Role.SURFACE
     shown_as: str | None = None  # as in `Slot`
+    knee: Floats | None = None  # as in `Slot`
 
 
 _NATURAL_RANGE = {"positive": (0.0, np.inf), "fraction": (0.0, 1.0)}
@@ -74,7 +87,7 @@ def _slot(parameter: Parameter, choices: Choices, needs: Needs) -> tuple[Slot, S
         ranges = [_NATURAL_RANGE.get(parameter.kind, (-np.inf, np.inf)), bounds or (-np.inf, np.inf)]
         if prior is not None:
             ranges.append(tuple(np.resize(end, len(given[0]))[index] for end in prior.support))
-        elif parameter.kind == "fraction":
+        elif parameter.prior[0] is Uniform:
             ranges.append(parameter.prior[1:])
         lower, upper = max(low for low, _ in ranges), min(high for _, high in ranges)
         require(lower < upper, f"The bounds and the prior of {name!r} leave it no room.")
@@ -88,16 +101,27 @@ def _slot(parameter: Parameter, choices: Choices, needs: Needs) -> tuple[Slot, S
             require(prior is None, f"This fit does not estimate {name!r}, so it cannot have a prior.")
             kind = parameter.kind
         else:
-            may_fold = prior is None or isinstance(prior, HalfNormal | Exponential)
+            may_fold = prior is None or isinstance(prior, HalfNormal | Exponential | SinhNormal)
             kind = _place(own, parameter, index, needs, may_fold and (lower, upper) == (0, np.inf))
             if parameter.skew:
                 own[:, SKEW] = _skew_beyond_bounds(parameter, index, lower, upper, own[:, SCALE])
+            if parameter.knee is not None:
+                _bend_at_knee(own, parameter.knee.reshape(members, -1)[:, index], kind)
         kinds.append(kind)
         families.append(None if kind in HELD else default if prior is None else _family(prior))
     target = name if any(given[1]) else parameter.name
     follows, skewed = parameter.follows and not needs.every_parameter, parameter.skew is not None
     slot = Slot(parameter.name, shape, tuple(kinds), tuple(families), target, follows, skewed)
-    return slot._replace(role=parameter.role, shown_as=parameter.shown_as), parameter_table
+    return slot._replace(
+        role=parameter.role, shown_as=parameter.shown_as, kneed=parameter.knee is not None
+    ), parameter_table
+
+
+def _bend_at_knee(own: SetVectors, knee: PerSet, kind: str) -> None:
+    own[:, KNEE] = knee
+    if kind == "folded":
+        own[:, SCALE] /= np.hypot(own[:, LOC], knee)
+        own[:, LOC], own[:, UPPER] = np.arcsinh(own[:, LOC] / knee), own[:, UPPER] / knee
 
 
 def _family(prior: Any) -> Any:

@@ -37,7 +37,7 @@ class Choices:
 
     def keys(self, name: str, shape: tuple[int, ...]) -> dict[str, int]:
         keys = {key: index for index, key in enumerate(element_names(name, shape)) if shape}
-        if name == "beta" and self.labels:
+        if name in ("beta", "tau_beta") and self.labels:
             keys = {key: index for index, key in enumerate(element_names(name, shape, self.labels))} | keys
         return keys
 
@@ -47,9 +47,13 @@ class Choices:
             return [None] * size
         entries = _SPREAD[option](given.get(name), shape, f"{option}[{name!r}]")
         keys = self.keys(name, shape)
+        of_levels = {key: f"{key.split('=')[0]}]" for key in keys if "=" in key}  # beta[kind] is all beta[kind=...]
+        for key, whole in of_levels.items():
+            if whole in given and whole not in keys:
+                entries[keys[key]] = _SPREAD[option](given[whole], (), f"{option}[{whole!r}]")[0]
         for key in keys.keys() & given.keys():
             entries[keys[key]] = _SPREAD[option](given[key], (), f"{option}[{key!r}]")[0]
-        self.known |= {name, *keys}
+        self.known |= {name, *keys, *of_levels.values()}
         return entries
 
     def fixed(self, name: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -21,6 +21,7 @@ from jaxortho._runtime.array_types import Floats, Numbers, ParameterTable, PerSe
 
 # Rows of the table that holds each element's numbers. The raw value is LOC + SCALE * position.
 LOC, SCALE, LOWER, UPPER, SKEW, PRIOR = 0, 1, 2, 3, 4, slice(5, 8)
+KNEE = SKEW  # no parameter has both
 # Further rows hold a matrix that mixes the position, where there is one. The position is then a hidden value too.
 MIXING, UNMIXED = slice(8, None), "[position]"
 HELD = ("fixed", "estimated")  # least squares estimates sigma apart from the rest
@@ -33,6 +34,7 @@ class Role(Enum):
     SHARED = auto()  # an error that rows have in common
     SCATTER = auto()  # the scale of the scatter
     NOISE = auto()
+    SPREAD = auto()  # between groups
     POPULATION = auto()
 
 
@@ -48,10 +50,18 @@ class Slot(NamedTuple):
     skewed: bool = False  # its position is stretched on one side first
     role: Role = Role.SURFACE
     shown_as: str | None = None  # in messages, where users know it by another name
+    kneed: bool = False  # folded, it is sampled as asinh(value / knee): straight near 0, and a logarithm beyond
 
     @property
     def size(self) -> int:
         return len(self.kinds)
+
+
+class Funnel(NamedTuple):
+    """Entries of the position. A common value's error grows as hypot(spread, knee), so it is sampled in that unit."""
+
+    entry: int
+    spread: int
 
 
 class _Run(NamedTuple):
@@ -91,6 +101,7 @@ class ParameterMap:
     slots: tuple[Slot, ...]
     sampled: bool  # a density for sampling has the Jacobian; one for optimising does not
     mixed: bool = False
+    funnels: tuple[Funnel, ...] = ()  # the table's further rows then give what each one stretches
 
     @cached_property
     def _runs(self) -> list[list[_Run]]:
@@ -158,6 +169,10 @@ class ParameterMap:
         lower = np.where(kinds == "fixed", -np.inf, own[..., LOWER, :])
         return lower, np.where((kinds == "fixed") | (kinds == "folded"), np.inf, own[..., UPPER, :])
 
+    def scales(self, parameter_table: ParameterTable) -> Floats:
+        """Of the raw value, for a unit of each entry of the position."""
+        return parameter_table[..., SCALE, self.free]
+
     def mixing(self, parameter_table: ParameterTable) -> Floats:
         return parameter_table[..., MIXING, :][..., self.free]
 
@@ -167,9 +182,31 @@ class ParameterMap:
         return np.concatenate([parameter_table[..., : MIXING.start, :], rows], -2)
 
     def decode(self, position: Position, parameter_table: ParameterTable) -> tuple[Values, Numbers]:
-        values: Values = {}
+        log_stretch: Numbers = 0.0
+        unmixed = {UNMIXED: position} if self.mixed else {}
         if self.mixed:
-            values[UNMIXED], position = position, self.mixing(parameter_table) @ position
+            position = self.mixing(parameter_table) @ position
+        elif self.funnels:
+            position, log_stretch = self._through_funnels(position, parameter_table)
+        values, log_jacobian = self._transformed(position, parameter_table)
+        return unmixed | values, log_jacobian + log_stretch if self.sampled else 0.0
+
+    def _through_funnels(self, position: Position, parameter_table: ParameterTable) -> tuple[Position, Numbers]:
+        here, at_start = (
+            [entry for own in self._transformed(at, parameter_table)[0].values() for entry in own.ravel()]
+            for at in (position, 0 * position)
+        )
+        stretched, log_stretch = position, jnp.zeros(())
+        for (entry, spread), along in zip(self.funnels, self.mixing(parameter_table)):
+            element = self.free[spread]
+            knee = parameter_table[KNEE, element]
+            growth = jnp.sqrt((1 + (here[element] / knee) ** 2) / (1 + (at_start[element] / knee) ** 2)) - 1
+            stretched = stretched + (np.arange(self.size) == entry) * growth * (along * position).sum()
+            log_stretch += jnp.log1p(growth * along[entry])
+        return stretched, log_stretch
+
+    def _transformed(self, position: Position, parameter_table: ParameterTable) -> tuple[Values, Numbers]:
+        values: Values = {}
         log_jacobian: Numbers = 0.0
         for slot, runs in zip(self.slots, self._runs):
             pieces = []
@@ -180,10 +217,13 @@ class ParameterMap:
                     along, log_slope = _skewed(along, own[SKEW])
                 raw = own[LOC] if kind in HELD else own[LOC] + own[SCALE] * along
                 value, log_density = _transform(kind, raw, own[LOWER], own[UPPER])
+                if slot.kneed and kind == "folded":
+                    value = own[KNEE] * jnp.sinh(value)
+                    log_slope = 0.5 * jnp.log(jnp.square(own[KNEE]) + value * value)
                 pieces.append(value)
                 log_jacobian += jnp.sum(log_density + log_slope)
             values[slot.name] = jnp.concatenate(pieces).reshape(slot.shape)
-        return values, log_jacobian if self.sampled else 0.0
+        return values, log_jacobian
 
     def log_prior(self, values: Values, parameter_table: ParameterTable) -> Numbers:
         total, start = 0.0, 0

@@ -25,7 +25,7 @@ class Prior:
             label = f"{type(self).__name__}'s {name}"
             value = numbers(getattr(self, name), label)
             require(np.isfinite(value).all(), f"{label} must be finite.")
-            require(name not in ("scale", "rate", "df") or (value > 0).all(), f"{label} must be positive.")
+            require(name not in ("scale", "rate", "df", "knee") or (value > 0).all(), f"{label} must be positive.")
 
     @property
     def parameters(self) -> tuple[Any, ...]:
@@ -124,6 +124,22 @@ class LogNormal(Prior):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class SinhNormal(Prior):
+    """For a spread: `asinh(value / knee)` is `HalfNormal(scale)`. Flat below the knee, like 1 / value above."""
+
+    knee: Any = 1.0
+    scale: Any = 1.0
+    lower: ClassVar[float] = 0.0
+
+    @staticmethod
+    def inside(value: Floats, knee: Floats, scale: Floats, _: Floats) -> Floats:
+        return HalfNormal.inside(jnp.arcsinh(value / knee), scale, _, _) - 0.5 * jnp.log(knee * knee + value * value)
+
+    def _draw(self, key: Array, shape: tuple[int, ...], *parameters: Array) -> Floats:
+        return parameters[0] * jnp.sinh(parameters[1] * jnp.abs(jax.random.normal(key, shape)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Exponential(Prior):
     rate: Any = 1.0
     lower: ClassVar[float] = 0.0
@@ -166,7 +182,9 @@ class Flat(Prior):
         return jnp.zeros_like(value, float)
 
 
-FAMILIES = {kind.__name__: kind for kind in (Normal, HalfNormal, StudentT, LogNormal, Exponential, Uniform, Flat)}
+FAMILIES = {
+    kind.__name__: kind for kind in (Normal, HalfNormal, StudentT, LogNormal, SinhNormal, Exponential, Uniform, Flat)
+}
 
 
 class Foreign:

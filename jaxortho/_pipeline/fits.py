@@ -18,8 +18,9 @@ from jaxortho._pipeline.posing import Job
 from jaxortho._planning.request import Request
 from jaxortho._results.figures import Method
 from jaxortho._results.fit import Fit
-from jaxortho._results.report import aligned, batch_calibration, heading
+from jaxortho._results.report import batch_calibration, heading
 from jaxortho._results.summary import Frozen, Summary, read_only
+from jaxortho._results.tables import aligned, by_key
 from jaxortho._runtime.array_types import Array
 from jaxortho._runtime.arrays import take
 from jaxortho._runtime.engine import Engine, numerics
@@ -60,9 +61,11 @@ class Fits(Summary):
     def __iter__(self) -> Iterator[Fit]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, index: int | str) -> Fit:
-        """By position, or by a key that is text. The member is fitted again from its data and the seed."""
-        if isinstance(index, str):
+    def __getitem__(self, index: int | str | tuple[Any, ...]) -> Fit:
+        """By position, or by a key that is text or a tuple. The member is fitted again from its data and the seed."""
+        if isinstance(index, tuple):
+            index = {key: place for place, key in enumerate(self.keys)}[index]
+        elif isinstance(index, str):
             index = {str(key): place for place, key in enumerate(self.keys)}[index]
         index = range(len(self))[operator.index(index)]
         figures, diagnostics = jax.tree.map(lambda array: array[index], (self.figures, dict(self.diagnostics)))
@@ -97,11 +100,8 @@ class Fits(Summary):
         """One row for each data set: its key, estimates, standard errors, intervals, verdict and findings."""
         import pandas as pd
 
-        figures, columns = self.figures, {"key": self.keys}
-        for label, *own in zip(
-            self.labels, figures.estimate.T, figures.stderr.T, *(a.T for a in self.flat_interval(level))
-        ):
-            columns |= {label + suffix: values for suffix, values in zip(("", "_stderr", "_low", "_high"), own)}
+        figures = self.figures
+        columns = {"key": self.keys} | by_key(self.labels, figures.estimate, figures.stderr, *self.flat_interval(level))
         worst: dict[str, Any] = {"rhat": np.max, "ess_bulk": np.min, "ess_tail": np.min, "at_bound": np.any}
         for name, values in self.diagnostics.items():
             if values.ndim == 1 or name in worst:

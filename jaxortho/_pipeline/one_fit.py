@@ -1,22 +1,27 @@
 """A whole `Fit` of one data set, with what predictions and checks will need."""
 
+from typing import cast
+
 import jax
 import numpy as np
 
+from jaxortho._data.dataset import Dataset
 from jaxortho._data.frame import Frame
 from jaxortho._data.overview import Overview
 from jaxortho._data.rows import covariance_matrices, pick
+from jaxortho._inference.problem import Problem
+from jaxortho._model.grouped import Grouped
 from jaxortho._parameters.stated import stated_priors
 from jaxortho._pipeline.posing import Job
 from jaxortho._pipeline.solving import solve
 from jaxortho._pipeline.summarising import catalogue_of, summarise
-from jaxortho._results.fit import Fit, Fitted
+from jaxortho._results.fit import Fit, Fitted, FittedGroups
 from jaxortho._results.measuring import measuring_in_words
 from jaxortho._results.summary import Frozen
 from jaxortho._runtime.array_types import Floats
 from jaxortho._runtime.arrays import to_host
 
-_BINS, _EXAMPLES = 8, 16
+_BINS, _EXAMPLES, _LEAST_ROWS_A_BIN = 8, 16, 8
 
 
 def _error_bars(overview: Overview) -> tuple[Floats, Floats, Floats | None]:
@@ -29,19 +34,29 @@ def _error_bars(overview: Overview) -> tuple[Floats, Floats, Floats | None]:
         return covariance_matrices(overview.high), np.empty(0), None
     for rough in detail.rough.values() if detail else ():  # a blank's bar is no example, nor a limit's on x
         weight = weight * np.where(rough[0] == 1, 1e-9, 1.0)
-    x, size = sample.z[0, 0], _BINS * _EXAMPLES
+    x = sample.z[0, 0]
     order = np.argsort(x)
     ends = np.cumsum(weight[order])
-    chosen = order[np.searchsorted(ends, (np.arange(size) + 0.5) / size * ends[-1])]
+    # Where rows are few the bins overlap, or one row's bar would stand for its whole stretch of x.
+    width = np.clip(_LEAST_ROWS_A_BIN / overview.rows[0], 1 / _BINS, 1.0)
+    shares = np.linspace(0, 1 - width, _BINS)[:, None] + width * (np.arange(_EXAMPLES) + 0.5) / _EXAMPLES
+    chosen, edges = (
+        order[np.searchsorted(ends, own * ends[-1])] for own in (shares.ravel(), np.arange(1, _BINS) / _BINS)
+    )
     matrices, offsets = covariance_matrices(pick(sample, chosen[None]))[0], None
     if detail and detail.offsets:
         own = [detail.offsets.get(column, 0 * sample.weight)[0, chosen] for column in range(sample.z.shape[1])]
         offsets = np.stack(own, -1).reshape(_BINS, _EXAMPLES, -1)
-    return (
-        matrices.reshape(_BINS, _EXAMPLES, *matrices.shape[1:]),
-        x[chosen].reshape(_BINS, -1)[1:, :2].mean(1),
-        offsets,
-    )
+    return (matrices.reshape(_BINS, _EXAMPLES, *matrices.shape[1:]), x[edges], offsets)
+
+
+def _groups(problem: Problem, data: Dataset) -> FittedGroups | None:
+    if problem.groups is None or data.group_keys is None:
+        return None
+    (units, present, *sites), varying = problem.groups, cast(Grouped, problem.posterior.likelihood).varying
+    number = np.take_along_axis(units.group.number, units.group.slot.astype(int), 1).astype(int)
+    counts = np.bincount(np.maximum(number, 0).ravel(), units.group.rows.weight.ravel())
+    return FittedGroups(data.group_keys[present], counts, varying, *sites)  # type: ignore[arg-type]
 
 
 def fit_one(job: Job) -> Fit:
@@ -71,6 +86,7 @@ def fit_one(job: Job) -> Fit:
         None if outcome.unsampled is None else outcome.unsampled[0],
         None if offsets is None else offsets / frame.spread,
         tuple(measuring_in_words(data, problem.posterior.likelihood.readings, overview)),
+        _groups(problem, data),
     )
     figures, diagnostics, stats = jax.tree.map(lambda array: array[0], (figures, diagnostics, to_host(outcome.stats)))
     return Fit(

@@ -1,7 +1,7 @@
 """From a job to problems: read the rows once, check them, and let the model plan."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from jaxortho._inference.newton import Optimum
 from jaxortho._inference.outcome import describe
 from jaxortho._inference.problem import Posed, Problem
 from jaxortho._inference.squares import solve_squares
+from jaxortho._model.grouped import Grouped
 from jaxortho._model.true_points import Locating, locate
 from jaxortho._planning.linked_plan import with_row_cov
 from jaxortho._planning.readings_plan import with_like_rows_together
@@ -22,7 +23,7 @@ from jaxortho._rules.rule import Rule
 from jaxortho._runtime.array_types import Array, Floats, PerSet
 from jaxortho._runtime.arrays import take
 from jaxortho._runtime.engine import Engine
-from jaxortho._runtime.exceptions import DataError
+from jaxortho._runtime.exceptions import DataError, require
 from jaxortho._runtime.progress import stage
 from jaxortho._runtime.status import Code, Status
 from jaxortho._thresholds import (
@@ -46,6 +47,7 @@ class Job(NamedTuple):
 def pose(job: Job) -> list[Posed]:
     """The job's data sets in groups of one structure, with error functions settled at the fitted points."""
     data, model = job.request.data, job.request.model
+    require(data.groups is None or not job.distributed, "groups needs all rows in one process.")
     data = surveyed(data, model.axes(data.layout), job.engine, job.faults, job.distributed)
     job = job._replace(request=job.request._replace(data=data))
     posed = _pose(job, None)
@@ -112,6 +114,9 @@ def _true_points(posed: list[Posed], values: list[Array], nearest: bool, rows: R
     true = np.array(rows.z)
     for (members, problem, *_), own in zip(posed, values):
         structure = Locating(problem.posterior.surface.on_plain_rows, problem.posterior.shapes, nearest)
-        found, _ = locate(structure, own[:, None], problem.constants.frame, take(rows, members), problem.source.engine)
+        chosen = take(rows, members)
+        if problem.groups:
+            chosen = problem.groups.with_own_sites(cast(Grouped, problem.posterior.likelihood).varying, chosen)
+        found, _ = locate(structure, own[:, None], problem.constants.frame, chosen, problem.source.engine)
         true[members] = np.where(np.isfinite(found), found, true[members])
     return true

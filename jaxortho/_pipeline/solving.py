@@ -12,6 +12,10 @@ from jaxortho._rules.rule import Run
 from jaxortho._runtime.arrays import groups
 from jaxortho._runtime.exceptions import require
 
+_NEEDS_CALIBRATION = (
+    "With vary=() it is calibration that allows for the groups. Leave out calibrate=False, or ODR's stderr."
+)
+
 
 def solve(job: Job) -> Iterator[tuple[Posed, Outcome]]:
     for group in pose(job):
@@ -40,6 +44,8 @@ def _calibration_options(job: Job, posed: Posed) -> CalibrationOptions:
     wanted = job.rule.calibrates(model.calibrated_by_default and possible)
     what = "A fit with row_cov, whose rows are not independent," if data.row_cov else "This model"
     require(possible or not wanted, f"{what} cannot be calibrated. Leave out calibrate=True.")
+    only_by_calibration = data.groups is not None and not model.varying_names
+    require(wanted or not only_by_calibration, _NEEDS_CALIBRATION)
     has_priors = bool(model.priors or getattr(model, "bounds", None))
     return CalibrationOptions(
         data, wanted, needs, has_priors, chose_scatter=model.has_surface and model.scatter != "auto"

@@ -5,6 +5,7 @@ import numpy as np
 
 from jaxortho._inference.outcome import Outcome
 from jaxortho._inference.problem import Problem
+from jaxortho._parameters.parameter_map import Role
 from jaxortho._parameters.shapes import places
 from jaxortho._results.figures import LEVELS, ONE_SIGMA, SHARES, Calibrated, Catalogue, Figures
 from jaxortho._runtime.array_types import Array, Mask, SetMatrices, SetVectors
@@ -19,15 +20,19 @@ def catalogue_of(problem: Problem) -> Catalogue:
     return Catalogue(shapes, tuple(posterior.estimated.tolist()))
 
 
-def _quantiles_and_cov(draws: SetMatrices, estimated: Array) -> tuple[SetMatrices, SetMatrices]:
-    """For draws of shape (data sets, parameters, draws)."""
+def _quantiles_and_cov(draws: SetMatrices, estimated: Array) -> tuple[SetMatrices, SetMatrices, SetVectors]:
+    """And the mean, for draws of shape (data sets, parameters, draws)."""
     xp, size = namespace(draws), draws.shape[-1]
     ordered, place = xp.sort(draws, -1), SHARES * (size - 1)
     below = np.minimum(place.astype(int), size - 2)
     quantiles = ordered[..., below] + (ordered[..., below + 1] - ordered[..., below]) * (place - below)
     centred = draws[:, estimated] - quantiles[:, estimated, len(LEVELS), None]
     mean = centred.mean(-1, keepdims=True)
-    return quantiles, (centred @ centred.mT - size * mean * mean.mT) / (size - 1)
+    return (
+        quantiles,
+        (centred @ centred.mT - size * mean * mean.mT) / (size - 1),
+        quantiles[:, estimated, len(LEVELS)] + mean[..., 0],
+    )
 
 
 _on_device = jax.jit(_quantiles_and_cov)
@@ -44,10 +49,14 @@ def summarise(problem: Problem, outcome: Outcome, keep_draws: bool) -> tuple[Fig
         low = high = values
     else:
         flat = namespace(values).moveaxis(values, -1, 1).reshape(len(values), size, -1)
-        quantiles, cov = to_host((_quantiles_and_cov if isinstance(flat, np.ndarray) else _on_device)(flat, estimated))
+        quantiles, cov, mean = to_host(
+            (_quantiles_and_cov if isinstance(flat, np.ndarray) else _on_device)(flat, estimated)
+        )
         low, high = (quantiles[..., np.argmin(abs(SHARES - (0.5 + side * ONE_SIGMA / 2)))] for side in (-1, 1))
         stderr, draws = (high - low) / 2, np.asarray(values) if keep_draws else None
-        figures = Figures(quantiles[..., len(LEVELS)], stderr, cov, np.full(len(cov), np.inf), status, quantiles, draws)
+        figures = Figures(
+            quantiles[..., len(LEVELS)], stderr, cov, np.full(len(cov), np.inf), status, quantiles, draws, mean=mean
+        )
         low, high = quantiles[..., 3], quantiles[..., -4]
     status.flag(
         Code.NOT_FINITE, ~np.isfinite(figures.estimate + stderr).all(1), "The fit gave numbers that are not finite."
@@ -73,8 +82,10 @@ def _bounds(problem: Problem, size: int) -> SetMatrices:
 
 
 def _at_bound(problem: Problem, bounds: SetMatrices, low: SetVectors, high: SetVectors, margin: SetVectors) -> Mask:
-    """Which reported elements press against a bound. Sigma at 0 is an answer, not a bound."""
-    lower, upper = bounds[:, 0].copy(), bounds[:, 1]
-    sigma = lower[:, problem.posterior.scatter_place]
-    sigma[sigma == 0] = -np.inf
+    """Which reported elements press against a bound. Sigma or a spread at 0 is an answer, not a bound."""
+    lower, upper, where = bounds[:, 0].copy(), bounds[:, 1], places(problem.posterior.shapes)
+    for slot in problem.posterior.parameter_map.slots:
+        if slot.role in (Role.SCATTER, Role.SPREAD):
+            own = lower[:, where[slot.name]]
+            own[own == 0] = -np.inf
     return (low - lower <= margin) | (upper - high <= margin)

@@ -25,6 +25,7 @@ from jaxortho._planning.assembly import problem_with
 from jaxortho._planning.curve_search import searched
 from jaxortho._planning.first_fit import FirstFit, first_fit
 from jaxortho._planning.function_start import as_given, check_starts, from_first_fit, function_of, status_despite_priors
+from jaxortho._planning.groups_plan import grouped_problem
 from jaxortho._planning.line_start import cloud_of, precision_weights
 from jaxortho._planning.mixing import is_mixed, with_mixing
 from jaxortho._planning.population_choice import (
@@ -33,6 +34,7 @@ from jaxortho._planning.population_choice import (
     non_normality,
     population_parameters,
     too_wide_to_sample,
+    within_groups,
 )
 from jaxortho._planning.quadrature_plan import with_quadrature
 from jaxortho._planning.readings_plan import traits_of, with_parameters_of_readings, with_readings
@@ -85,9 +87,10 @@ def plan_curve(request: Request, overview: Overview, source: RowSource) -> Itera
     if stated is None and not (needs.own_values or data.row_cov):
         # On a curve the population's shape matters, so one Gaussian is kept only where x looks like one.
         by_chance = 2 * np.log(np.maximum(noisy.sum(1), 1))  # what the largest of several gains
-        mixed = (non_normality(telling, noisy, count) > NOT_NORMAL_ON_A_CURVE + by_chance) | may_hide_its_shape(request)
+        within = within_groups(telling, overview, frame)
+        mixed = (non_normality(within, noisy, count) > NOT_NORMAL_ON_A_CURVE + by_chance) | may_hide_its_shape(request)
         mixed &= (count >= LEAST_ROWS_FOR_A_MIXTURE) & (noisy.sum(1) <= CURVE_MIXTURE_PREDICTORS)
-        components[mixed] = components_for_a_curve(telling, noisy, count)[mixed]
+        components[mixed] = components_for_a_curve(within, noisy, count)[mixed]
     components[~noisy.any(1)] = 0
     for members in groups(
         noisy, components, count > SAMPLE_ROWS, overview.high.var.any((1, 2)), *traits_of(request, overview)
@@ -183,6 +186,15 @@ class _Planner:
         parameters = with_parameters_of_readings(parameters, surface, sample, self.overview.telling, noise)
         source = standardised(source, sample, frame.standardise)
 
+        if surface.readings.grouped:
+
+            def pooled(own: list[Parameter]) -> Problem:
+                problem = problem_with(surface, own, self.choices, needs, frame, self.overview, source, sample)
+                return replace(problem, status=status, no_answer=~status.ok)
+
+            yield np.arange(1), grouped_problem(self.request, surface, parameters, self.choices, pooled, source)
+            return
+
         def posed_for(needs: Needs) -> Problem:
             problem = problem_with(surface, parameters, self.choices, needs, frame, self.overview, source, sample)
             return _mixed_like(first, mixed, problem) if mixed.any() and not needs.own_values else problem
@@ -206,7 +218,8 @@ class _Planner:
             np.square(first.scatter[0].start)[:, None, None] if surface.noise.scatter == "errors" else 1
         )
         noise = noise + first.added * np.eye(surface.p + surface.q)
-        return population_parameters(surface, self.frame, cloud.mean, cloud.cov, noise, telling, follows)
+        within = within_groups(telling, self.overview, self.frame)
+        return population_parameters(surface, self.frame, cloud.mean, cloud.cov, noise, within, follows)
 
 
 def _with_a_place(rows: Rows, predictors: int) -> Rows:

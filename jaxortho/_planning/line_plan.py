@@ -21,6 +21,7 @@ from jaxortho._planning.population_choice import (
     may_hide_its_shape,
     non_normality,
     too_wide_to_sample,
+    within_groups,
 )
 from jaxortho._planning.readings_plan import leans_on_the_population, reaches_the_unseen, traits_of, with_readings
 from jaxortho._planning.request import (
@@ -48,7 +49,8 @@ from jaxortho._thresholds import (
 
 def line_moments_may_suffice(request: Request) -> bool:
     model, allowed = request.model, Shortcut.MOMENTS in noise_of(request).shortcuts
-    return allowed and not request.data.row_cov and model.scale != "robust" and (stated_components(model) or 1) == 1
+    independent = not request.data.row_cov and request.data.groups is None
+    return allowed and independent and model.scale != "robust" and (stated_components(model) or 1) == 1
 
 
 def check_line(request: Request, overview: Overview, faults: Status) -> None:
@@ -79,7 +81,10 @@ def plan_line(request: Request, overview: Overview, source: RowSource) -> Iterat
         shape_matters = ~equal & errors_follow_values(telling, count) | limits | outlying | leans
         if shape_matters.any():
             skewed = (
-                ((non_normality(telling, noisy, count) > NOT_NORMAL) | may_hide_its_shape(request))
+                (
+                    (non_normality(within_groups(telling, overview, frame), noisy, count) > NOT_NORMAL)
+                    | may_hide_its_shape(request)
+                )
                 & (count >= LEAST_ROWS_FOR_A_MIXTURE)
                 & (noisy.sum(1) <= LINE_MIXTURE_PREDICTORS)
             )

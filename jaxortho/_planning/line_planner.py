@@ -22,6 +22,7 @@ from jaxortho._parameters.parameter_map import Role
 from jaxortho._parameters.priors import LogNormal, Normal, StudentT
 from jaxortho._parameters.shapes import element_names
 from jaxortho._planning.given_x_plan import given_x
+from jaxortho._planning.groups_plan import grouped_problem
 from jaxortho._planning.line_scan import best_of_all_planes
 from jaxortho._planning.line_start import (
     Cloud,
@@ -34,7 +35,7 @@ from jaxortho._planning.line_start import (
     principal_axes,
     too_round,
 )
-from jaxortho._planning.population_choice import population_parameters
+from jaxortho._planning.population_choice import population_parameters, within_groups
 from jaxortho._planning.readings_plan import common_amounts, with_parameters_of_readings
 from jaxortho._planning.request import Request, check_population_size, standardised, weigh_for_least_squares
 from jaxortho._planning.scatter_start import least_squares_sigma, scatter_parameters
@@ -101,17 +102,22 @@ class LinePlanner:
         perfect &= least_misfit == 0
         parameters = self.parameters(plane, cloud, clean, weight, least_misfit)
         parameters = self.with_those_of_readings(parameters, np.maximum(self.misfit(plane, clean), 1e-9))
-        parameter_map, numbers = build_parameter_map(parameters, self.choices, needs)
         status, no_answer = self.identify(cloud, clean)
         unscaled = surface.noise.scatter == "errors" or not self.overview.high.var.any()
         perfect_fit = perfect & (unscaled and not (needs.distances or needs.own_values))
-        constants = Constants(numbers, frame, self.count, self.extra)
         rows = np.full(len(plane), self.sample.size) if reduced else self.overview.rows
         if surface.population.integrated and "basis" in self.extra and len(surface.noisy) == surface.p > _NARROW:
             surface = LineInOwnAxes(**vars(surface))
             del self.extra["axes"]
-        posterior = Posterior(surface, parameter_map)
-        problem = Problem(posterior, constants, source, self.sample, status, no_answer, perfect_fit, rows)
+
+        def posed(parameters: list[Parameter]) -> Problem:
+            parameter_map, numbers = build_parameter_map(parameters, self.choices, needs)
+            posterior, constants = Posterior(surface, parameter_map), Constants(numbers, frame, self.count, self.extra)
+            return Problem(posterior, constants, source, self.sample, status, no_answer, perfect_fit, rows)
+
+        if surface.readings.grouped:
+            return grouped_problem(self.request, surface, parameters, self.choices, posed, source)
+        problem = posed(parameters)
         if not isinstance(surface, LineGivenX):
             return problem
         sigma = next(own.start for own in parameters if own.role is Role.SCATTER)
@@ -203,7 +209,7 @@ class LinePlanner:
             self.extra["variances"] = np.maximum(variances, 1e-34 * variances[:, -1:])
             self.extra["axes"] = axes @ np.eye(surface.p + 1)[columns]
         turnable = surface.noise.scatter == "orthogonal" and surface.noisy and not needs.own_values
-        chart = turnable and not self.choices.mentions("beta", "intercept")
+        chart = turnable and not (self.choices.mentions("beta", "intercept") or surface.readings.grouped)
         of_surface = self.chart(plane, cloud, misfit) if chart else self.slopes_and_height(plane, cloud, misfit)
         if not surface.population.components:
             return [*of_surface, *scatter]
@@ -212,12 +218,13 @@ class LinePlanner:
             start = np.zeros((len(plane), surface.doubts))
             doubt = Parameter(DOUBT, start, start + np.sqrt(self.count)[:, None], role=Role.POPULATION)
             return [*of_surface, *scatter, doubt._replace(shown_as="x_sd")]
+        within = within_groups(self.telling, self.overview, frame)
         noise = cloud.noise * (np.square(scatter[0].start)[:, None, None] if surface.noise.scatter == "errors" else 1)
         noise = noise + np.square(scatter[0].start[:, None] * frame.metric)[..., None] * np.eye(surface.p + 1)
         return [
             *of_surface,
             *scatter,
-            *population_parameters(surface, frame, cloud.mean, cloud.cov, noise, self.telling, self.follows),
+            *population_parameters(surface, frame, cloud.mean, cloud.cov, noise, within, self.follows),
         ]
 
     def own_spread(self, cloud: Cloud) -> SetVectors:

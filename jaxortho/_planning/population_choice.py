@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxortho._data.frame import Frame
+from jaxortho._data.overview import Overview
 from jaxortho._data.rows import Rows
 from jaxortho._model.likelihood import Surface
 from jaxortho._model.population import POPULATION_NAMES, detrended, shares_of_noise, without_noise
@@ -36,8 +37,8 @@ from jaxortho._thresholds import (
 def too_wide_to_sample(surface: Surface, needs: Needs, choices: Choices, telling: Rows, count: PerSet) -> SetMask:
     """Of one Gaussian: always where sampling it would take minutes, and sooner where that changes nothing."""
     noisy, exact = len(surface.noisy), len(surface.noiseless)
-    stated = choices.mentions(*POPULATION_NAMES)
-    if surface.population.components != 1 or needs.own_values or needs.exact_density or stated:
+    stated, grouped = choices.mentions(*POPULATION_NAMES), surface.readings.grouped
+    if surface.population.components != 1 or needs.own_values or needs.exact_density or stated or grouped:
         return np.zeros(len(count), bool)
     may_approximate = needs.unbounded and not needs.every_parameter
     if noisy > (MOST_SAMPLED_PREDICTORS if may_approximate else MOST_EXACT_PREDICTORS):
@@ -116,6 +117,14 @@ def _slice_means(points: OverRows, weight: OverRows, cov: Floats, slices: int) -
     upto = np.cumsum(weight, -1)[:, None] - np.arange(slices)[:, None]
     inside = np.clip(upto, 0, 1) - np.clip(upto - weight[:, None], 0, 1)
     return inside @ np.take_along_axis(points, order[:, None], -1).mT
+
+
+def within_groups(sample: Rows, overview: Overview, frame: Frame) -> Rows:
+    """The standardised sample about its groups' own means, which is what one population has to describe."""
+    if overview.within is None:
+        return sample
+    away, several = overview.within
+    return sample._replace(z=away / frame.spread[..., None], weight=sample.weight * np.where(several, 1.0, 1e-9))
 
 
 def _standard_scores(values: SetRows, weight: SetRows) -> SetRows:

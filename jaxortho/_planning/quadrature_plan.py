@@ -57,6 +57,13 @@ def ladder(
     return [(rule, Quadrature(*check)) for tier in _CHECKS[min(noisy, 4)] for rule in rules for check in tier]
 
 
+def ladder_for(surface: CurveSurface, exact_gradient: bool) -> list[tuple[Quadrature, Quadrature]]:
+    readings = surface.readings
+    steps_in_x = any(own.steps for own in readings.pieces if own.column < surface.p)
+    broad = readings.blanks or steps_in_x or any(own.column == surface.p for own in readings.cuts)
+    return ladder(len(surface.noisy), exact_gradient, surface.function, broad)
+
+
 def with_quadrature(
     problem: Problem, trial: Problem, first_root: Array, sharpness: PerSet
 ) -> Iterator[tuple[Array, Problem]]:
@@ -78,10 +85,7 @@ def with_quadrature(
     # Draws forget an error in the gradient, but an optimum does not, nor a subsample's correction.
     exact_gradient = bool(problem.constants.count[0] > SAMPLE_ROWS) or not problem.posterior.parameter_map.sampled
     moving_nodes = exact_gradient or len(surface.noisy) == 1
-    readings = surface.readings
-    steps_in_x = any(own.steps for own in readings.pieces if own.column < surface.p)
-    broad = readings.blanks or steps_in_x or any(own.column == surface.p for own in readings.cuts)
-    comparisons = ladder(len(surface.noisy), exact_gradient, surface.function, broad)
+    comparisons = ladder_for(surface, exact_gradient)
     cheapest, finest = comparisons[0][0], comparisons[-1][0]
     pending = ~problem.no_answer & ~problem.perfect_fit
     error = np.where(pending, np.inf, 0.0)
@@ -113,7 +117,7 @@ def _may_suffice(rule: Quadrature, sharpness: PerSet) -> SetMask:
 
 
 def _using(problem: Problem, rule: Quadrature, moving_nodes: bool) -> Problem:
-    likelihood = replace(problem.posterior.likelihood, quadrature=rule, moving_nodes=moving_nodes)  # type: ignore[call-arg]
+    likelihood = problem.posterior.likelihood.changed(quadrature=rule, moving_nodes=moving_nodes)
     return replace(problem, posterior=replace(problem.posterior, likelihood=likelihood))
 
 

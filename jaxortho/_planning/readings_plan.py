@@ -61,7 +61,8 @@ def with_readings(surface: Surface, request: Request, overview: Overview, member
     for name in data.shared_shapes:
         priors = Choices(request.model).only([name]).options["priors"]
         require(not priors, f"shared {name!r} takes no prior. Its amounts set its size.")
-    readings = Readings(tuple(data.shared_shapes.items()), linked=bool(data.row_cov))
+    grouped = data.groups is not None and not least_squares
+    readings = Readings(tuple(data.shared_shapes.items()), linked=bool(data.row_cov), grouped=grouped)
     if overview.high.detail is None:
         return replace(surface, readings=readings)
     overview = take(overview, slice(member, member + 1))
@@ -184,6 +185,8 @@ def _shared(
 def with_like_rows_together(problem: Problem) -> Problem:
     """Rows with the same kinds of piece are put side by side, and are kept in memory if they fit there."""
     source, readings = problem.source, problem.posterior.likelihood.readings
+    if problem.groups:
+        return problem
     pieces, costly = readings.pieces, readings.pieces or readings.estimated or readings.rough  # to interpret afresh
     if any(own.steps and own.gaussians for own in pieces):
         source = source.transformed(partial(_by_kind, pieces))

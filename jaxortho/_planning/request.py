@@ -62,6 +62,7 @@ def frame_for(request: Request, overview: Overview, source: RowSource) -> Frame:
         units = np.where(units > 0, units, spread)  # more than half of the rows share one value
     elif model.scale is not None:
         units = units * model.scale
+    units[:, data.layout.contrasts] = 0
     if resolve_scatter(request) != "orthogonal" and data.layout.q:
         units[:, :p] = 0
     return Frame(overview.moments.mean, spread, units / spread)

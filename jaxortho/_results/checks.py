@@ -51,7 +51,7 @@ def true_points(fit: Fit, *, data: Dataset | None = None, rows: Any = None, draw
         def compute(block: Rows) -> Floats:
             if fit.diagnostics.get("exact") and data is None:
                 return np.pad(block.z[0], ((0, 1), (0, 0)))
-            points, outlier = locate_rows(fit, parameters, block)
+            points, outlier = locate_rows(fit, parameters, selection.with_own_sites(block))
             return np.concatenate([points[0], outlier])
 
         if selection.data.row_cov:

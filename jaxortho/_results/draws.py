@@ -1,14 +1,18 @@
 """What every function of a fit starts from: draws of its parameters, and kernels that run for each."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxortho._data.frame import Frame
+from jaxortho._data.rows import Rows
+from jaxortho._model.sites import given_groups
 from jaxortho._parameters.shapes import Shapes, Values, places, unflatten
 from jaxortho._results.fit import Fit, Fitted
+from jaxortho._results.summary import Summary
 from jaxortho._runtime.array_types import Array, Floats, ParameterDraws
 from jaxortho._runtime.arrays import diagonal
 from jaxortho._runtime.engine import Engine
@@ -17,6 +21,10 @@ from jaxortho._runtime.exceptions import DataError, require, require_count
 # Results of size draws x rows: the default bound, and the limit on what may be asked for.
 DEFAULT_PAIRS = 2 * 10**7
 MAX_PAIRS = 10**9
+
+
+def is_batch(fit: Any) -> bool:
+    return isinstance(fit, Summary) and fit.figures.estimate.ndim == 2
 
 
 def fitted_of(fit: Fit) -> Fitted:
@@ -54,7 +62,7 @@ def parameter_draws(fit: Fit, count: int, seed: int = 0) -> Floats:
         flat = fitted.values.reshape(-1, fitted.values.shape[-1])
         return flat[np.arange(count) * len(flat) // count]
     rng, size = np.random.default_rng(seed), np.sqrt(diagonal(fitted.value_cov))
-    variances, axes = np.linalg.eigh(np.nan_to_num(fitted.value_cov / np.outer(size, size)))
+    variances, axes = np.linalg.eigh(np.nan_to_num(fitted.value_cov / np.outer(*[np.where(size > 0, size, 1.0)] * 2)))
     variances[variances < 1e-14] = 0.0  # rounding, where one value follows from others
     half = rng.standard_normal(((count + 1) // 2, len(size))) @ (axes * np.sqrt(variances)).T * size
     freedom = float(fit.figures.freedom)
@@ -84,7 +92,12 @@ def with_axis(tree: Any) -> Any:
 
 def _each_draw(static: tuple[Any, Any, Shapes], draws: ParameterDraws, frame: Frame, inputs: Any) -> Floats:
     function, likelihood, shapes = static
-    return jax.lax.map(lambda flat: function(likelihood, unflatten(shapes, flat), inputs, frame), draws)
+
+    def at(values: Values, own: Any) -> Floats:
+        return function(likelihood, values, own, frame)  # type: ignore[no-any-return]
+
+    each = partial(given_groups, at, frame=frame) if isinstance(inputs, Rows) else at
+    return jax.lax.map(lambda flat: each(unflatten(shapes, flat), inputs), draws)
 
 
 def for_each_draw(

@@ -19,6 +19,8 @@ class Method(StrEnum):
     OWN_BARS = "own bars"
     SMOOTHED_BARS = "smoothed bars"
     BIAS_INCLUDED = "bias included"
+    BY_GROUPS = "by groups"
+    WITHIN_GROUPS = "within groups"
     EARLIER = "earlier release"
 
 
@@ -66,6 +68,7 @@ class Figures(NamedTuple):
     draws: Floats | None = None
     calibrated: Any = None  # a `Calibrated`
     bounds: Floats | None = None  # (data sets, 2, parameters)
+    mean: Floats | None = None  # of the draws, in the order of `cov`. Unlike medians, means lie on a narrow ridge
 
 
 class Catalogue(NamedTuple):

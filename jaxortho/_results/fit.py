@@ -1,19 +1,37 @@
 """The result of one fit."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from jaxortho._data.dataset import Dataset
 from jaxortho._data.frame import Frame
+from jaxortho._data.keys import key_as_text
 from jaxortho._model.likelihood import Likelihood, Surface
 from jaxortho._model.population import POPULATION_NAMES
+from jaxortho._model.sites import Reference, Sites
+from jaxortho._model.varying import Varying
 from jaxortho._parameters.shapes import Shapes, unflatten
 from jaxortho._parameters.stated import StatedPrior
 from jaxortho._results.report import as_html, as_text
 from jaxortho._results.summary import Frozen, Summary
-from jaxortho._runtime.array_types import Floats
+from jaxortho._results.tables import as_latex, as_pandas, latex_text
+from jaxortho._runtime.array_types import Floats, Indices
+
+
+class FittedGroups(NamedTuple):
+    keys: np.ndarray
+    counts: Floats
+    varying: Varying
+    sites: Sites | None  # None where nothing varies
+    reference: Reference | None
+
+    def numbers_of(self, keys: Any) -> Indices:
+        """Their places among the fitted keys, or -1."""
+        known = {key_as_text(key): number for number, key in enumerate(self.keys)}
+        return np.array([known.get(key_as_text(key), -1) for key in keys], int)
 
 
 class Fitted(NamedTuple):
@@ -38,6 +56,7 @@ class Fitted(NamedTuple):
     unsampled: Floats | None = None
     offsets: Floats | None = None  # as `errors`, (bins, examples, columns): true value - reading, under asymmetric bars
     measuring: tuple[str, ...] = ()  # sentences on how the rows were measured
+    groups: FittedGroups | None = None
 
     @property
     def surface(self) -> Surface:
@@ -84,6 +103,24 @@ class Fit(Summary):
             sd = values["x_sd"] * np.exp(away["x_sd"] / np.median(values["x_sd"], (0, 1)))
             values = {name: own + away[name] for name, own in values.items()} | {"x_sd": sd}
         return Frozen({name: values[name] for name in POPULATION_NAMES if name in values})
+
+    @cached_property
+    def groups(self) -> Any:
+        """With `groups=`: their `keys`, and each one's own `estimate`, `stderr`, `interval()` and `draws`."""
+        from jaxortho._results.groups import Groups  # which is itself a function of a fit
+
+        return Groups(self, self.fitted.groups) if self.fitted and self.fitted.groups else None
+
+    def to_pandas(self, level: float = 0.95) -> Any:
+        """One row for each parameter: its estimate, its standard error and its interval."""
+        return as_pandas(self.labels, self.figures.estimate, self.figures.stderr, *self.flat_interval(level))
+
+    def to_latex(self, level: float = 0.95) -> str:
+        """The same table as a LaTeX `tabular`, rounded to the errors. A fit that is not `ok` says so below it."""
+        fixed = ~np.isin(np.arange(len(self.labels)), self.catalogue.estimated)
+        stderr = np.where(fixed, 0.0, self.figures.stderr)
+        table = as_latex(self.labels, self.figures.estimate, stderr, *self.flat_interval(level), level)
+        return table if self.ok else f"{table}\n\nNot ok. {latex_text(self.status)}"
 
     def __repr__(self) -> str:
         return as_text(self)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxortho._data.arguments import Arguments
+from jaxortho._data.categories import contrasts_of, is_single
 from jaxortho._data.columns import Columns, is_table, labelled, magnitudes, misplaced, require_one_index
 from jaxortho._data.dataset import Dataset, Layout
 from jaxortho._data.frame import Frame
@@ -14,6 +15,7 @@ from jaxortho._data.rows import Rows
 from jaxortho._data.units import converted, quantity, step_factor, unit_of
 from jaxortho._readings.axes import LN_10, Axes, Axis, axis_of
 from jaxortho._readings.logarithms import summary_within
+from jaxortho._readings.options import map_entries
 from jaxortho._readings.pieces import Column
 from jaxortho._results.drawn_noise import noise_components
 from jaxortho._results.draws import DEFAULT_PAIRS, MAX_PAIRS, fitted_of
@@ -32,6 +34,8 @@ def new_rows(values: Any, errors: Any, layout: Layout, table: Any, argument: str
     """
     columns = slice(layout.p) if argument == "x" else slice(layout.p, None)
     names, units = layout.names[columns], layout.units[columns]
+    if argument == "x" and layout.categories:
+        return _with_categories(values, errors, layout, table)
     if len(names) > 1 and (entries := labelled(values)):
         values = {name: np.atleast_1d(entry) for name, entry in entries.items()}
     if isinstance(values, Mapping) or (is_table(values) and (layout.named or len(Columns(values).names) > len(names))):
@@ -58,6 +62,28 @@ def new_rows(values: Any, errors: Any, layout: Layout, table: Any, argument: str
     factors = [1.0 if errors is None else step_factor(*pair, f"{argument}_err") for pair in pairs]
     plus = {column: own * factors[column] for column, own in rows.detail.plus.items()} if plus else {}
     return rows._replace(z=z, var=rows.var * np.square(factors)[:, None], detail=plus)
+
+
+def _with_categories(values: Any, errors: Any, layout: Layout, table: Any) -> Rows:
+    """From the columns as the user has them. Bare numbers are taken as the contrasts themselves."""
+    table, plain = values if isinstance(values, Mapping) or is_table(values) else table, layout._replace(categories=())
+    if table is None or set(layout.names[: layout.p]) <= set(Columns(table).names):
+        return new_rows(values, errors, plain, table, "x")
+    source = Columns(table)
+    columns = {
+        name: source.column(name, "x") for j, name in enumerate(layout.names[: layout.p]) if j not in layout.contrasts
+    }
+    for category in layout.categories:
+        contrasts = contrasts_of(category, source.column(category.name, "x"))
+        columns |= {layout.names[column]: own for column, own in zip(category.columns, contrasts.T)}
+    numeric = [name for column, name in enumerate(layout.names[: layout.p]) if column not in layout.contrasts]
+    if errors is not None and not isinstance(errors, Mapping):
+        require(is_single(errors) or len(numeric) == 1, "With categories, x_err is one number or a dict by column.")
+        errors = dict.fromkeys(numeric, errors)
+    errors = errors and map_entries(
+        lambda own: source.column(own, "x_err") if isinstance(own, str) else own, dict(errors)
+    )
+    return new_rows(columns, errors, plain, None, "x")
 
 
 def summarised(rows: Rows, axes: Axes, argument: str, frame: Frame | None = None) -> Rows:
@@ -120,8 +146,13 @@ def errors_like_fitted(fitted: Fitted, first_x: Floats, examples: Array | None) 
     """(draws, rows, columns, columns): one example of the fitted rows' errors for each draw, or their mean."""
     if not len(fitted.edges):
         return fitted.errors
-    bins = np.searchsorted(fitted.edges, first_x)
-    return fitted.errors.mean(1)[None, bins] if examples is None else fitted.errors[bins, examples]
+    # Between the middles of two bins, the examples pass from one to the other, so that no band has a step.
+    (bins, count), knots = fitted.errors.shape[:2], np.r_[fitted.extent[0, 0], fitted.edges, fitted.extent[1, 0]]
+    place = np.clip(np.interp(np.nan_to_num(first_x), knots, np.arange(bins + 1) - 0.5), 0, bins - 1)
+    if examples is not None:
+        return fitted.errors[(place + (examples * 7 % count + 0.5) / count).astype(int), examples]
+    means, below = fitted.errors.mean(1), np.minimum(place.astype(int), bins - 2)
+    return (means[below] + (place - below)[:, None, None] * (means[below + 1] - means[below]))[None]
 
 
 def resized(errors: Floats, variances: dict[int, Array]) -> Floats:
@@ -139,17 +170,19 @@ def resized(errors: Floats, variances: dict[int, Array]) -> Floats:
     return corr * outer(new, new)
 
 
-def given_variances(rows: Rows, spread: Array, first: int, part: slice) -> dict[int, Array]:
-    own = rows.var[0] if rows.var.shape[-1] == 1 else rows.var[0, :, part]
+def given_variances(rows: Rows, spread: Array, first: int, part: slice | Array) -> dict[int, Array]:
+    own = rows.var[0] if rows.var.shape[-1] == 1 else rows.var[0][:, part]
     return {first + j: (var / spread[first + j] ** 2)[None] for j, var in enumerate(own)}
 
 
-def notes_on(fit: Fit) -> tuple[str, ...]:
+def notes_on(fit: Fit, group: Any) -> tuple[str, ...]:
     """Where the fitted rows differ from what a prediction is of."""
     readings = fitted_of(fit).likelihood.readings
     selected = ("This is for a new row from the whole population, which need not pass the cut.",) * bool(readings.cuts)
     shared = ("New values are taken to be free of the errors that the fitted rows share.",) * bool(readings.shared)
-    return _scatter_notes(fit) + selected + shared
+    is_new = group is None and readings.grouped and bool(fit.model.varying_names)
+    new = ("This is for a new group, so band() takes in how groups differ. For a fitted one, pass group=.",) * is_new
+    return _scatter_notes(fit) + selected + shared + new
 
 
 def _scatter_notes(fit: Fit) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from jaxortho._results.drawn_noise import with_noise
 from jaxortho._results.draws import central, parameter_draws, surface_at, surface_of
 from jaxortho._results.fit import Fit, Fitted
 from jaxortho._results.given_x import stratified_normal
+from jaxortho._results.groups import draws_in_group, rows_by_group
 from jaxortho._results.new_rows import (
     draw_count,
     draw_row_noise,
@@ -36,6 +37,7 @@ def predict_x(
     y_err: Any = None,
     within: tuple[float, float] | None = None,
     table: Any = None,
+    group: Any = None,
     draws: int | None = None,
     seed: int = 0,
 ) -> Prediction:
@@ -46,6 +48,7 @@ def predict_x(
         y_err: the new values' errors. By default they are like those of the fitted rows nearby.
         within: for a curve, the range of x to search, on which it must rise or fall throughout.
             By default the data's range and as much again on each side. Beyond it, answers are infinite.
+        group: with `groups=`, a fitted group's key. None is a new group.
     """
     fitted = surface_of(fit, "predict_x", explicit=True)
     require(len(fit.layout.names) == 2, "predict_x needs one predictor and one response.")
@@ -56,7 +59,9 @@ def predict_x(
     with numerics():
         rows = summarised(new_rows(y, y_err, fit.layout, table, "y"), fit.axes[1:], "y")
         rng, of_x = np.random.default_rng(seed), axis_of(fit.axes, 0)
-        parameters = parameter_draws(fit, draw_count(draws, rows.size), seed)
+        (number, _), *others = rows_by_group(fit, group, table, rows.size)
+        require(not others, "predict_x takes one group at a time.")
+        parameters = draws_in_group(fitted, parameter_draws(fit, draw_count(draws, rows.size), seed), number, seed)
         inverse = _Inverse(fitted, parameters, ends)
         result = np.empty((4, len(parameters), rows.size))
         # On a curve most of the noise goes through the inverse itself, and the rest through its tangent.
@@ -85,7 +90,9 @@ def predict_x(
             result[:, :, part] = of_x.restore(guess), mean + sd * rng.standard_normal(sd.shape), mean, sd
     result[:, :, np.broadcast_to(rows.weight[0] == 0, rows.size)] = np.nan
     low, high = centre[0] + spread[0] * inverse.reach
-    return Prediction(result[0], result[1], result[2], result[3], (low, high), notes_on(fit), fit.layout.units[:1])
+    guesses, new, means, sds = result
+    about = notes_on(fit, group), fit.layout.units[:1], x_is, fit.layout.names[0]
+    return Prediction(guesses, new, means, sds, (low, high), *about)
 
 
 class _Inverse:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxortho._data.dataset import Dataset
 from jaxortho._data.rows import Rows, covariance_matrices
 from jaxortho._model.constants import Constants
+from jaxortho._model.varying import ROOT
 from jaxortho._parameters.priors import Foreign
 from jaxortho._parameters.stated import StatedPrior
 from jaxortho._readings.axes import restored
@@ -15,6 +16,7 @@ from jaxortho._results.drawn_noise import noise_components, with_noise
 from jaxortho._results.draws import DEFAULT_PAIRS, MAX_PAIRS, by_name, central, surface_at, surface_of
 from jaxortho._results.fit import Fit, Fitted
 from jaxortho._results.given_x import matrix_root
+from jaxortho._results.groups import NEW, draws_in_group
 from jaxortho._results.selection import Selection
 from jaxortho._runtime.array_types import UNUSED, Array, Floats
 from jaxortho._runtime.engine import numerics
@@ -41,7 +43,8 @@ def prior_predictive(
         require(
             draws * len(selection.index) <= MAX_PAIRS // 10, f"draws x rows is past the limit of {MAX_PAIRS // 10:.0e}."
         )
-        parameters = _from_priors(fitted, draws, seed)
+        common = _from_priors(fitted, draws, seed)
+        parameters = draws_in_group(fitted, common, NEW, seed)
 
         def compute(block: Rows) -> Floats:
             rng, own = np.random.default_rng([seed, block.size]), fitted.frame.standardise(block)
@@ -55,7 +58,7 @@ def prior_predictive(
 
         found = selection.collect(compute).mT
     found = found[..., 0] if fit.layout.q == 1 else found
-    values = {name: np.asarray(by_name(fitted, parameters)[name]) for name, _ in fit.catalogue.shapes}
+    values = {name: np.asarray(by_name(fitted, common)[name]) for name, _ in fit.catalogue.shapes}
     return PriorPredictive(found[1:], found[0], values, selection.index)
 
 
@@ -74,6 +77,10 @@ def _from_priors(fitted: Fitted, count: int, seed: int) -> Floats:
         del values["height"]
     constants = Constants(UNUSED, fitted.frame, UNUSED, {"basis": np.eye(len(fitted.surface.noisy) + 1)})
     resolved = jax.vmap(lambda own: fitted.surface.resolve(own, constants))(values)
+    if fitted.groups and fitted.groups.sites:
+        varying = fitted.groups.varying
+        resolved[ROOT] = jax.vmap(varying.root)(resolved)
+        resolved |= jax.vmap(lambda own: varying.reported(own, fitted.frame))(resolved)
     return np.concatenate([np.reshape(resolved[name], (count, -1)) for name, _ in fitted.shapes], 1)
 
 

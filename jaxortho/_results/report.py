@@ -1,7 +1,6 @@
 """A fit in words and as a table, for terminals and notebooks."""
 
 import html
-import math
 import textwrap
 from collections import Counter
 from itertools import groupby
@@ -9,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxortho._parameters.shapes import element_names
+from jaxortho._parameters.shapes import element_names, places
 from jaxortho._parameters.stated import StatedPrior
 from jaxortho._results.figures import Method
+from jaxortho._results.tables import aligned, rounded
 from jaxortho._thresholds import UNLIKE_SPREADS
 
 _SCATTER = {
@@ -32,10 +32,14 @@ _METHODS = {
     Method.OWN_BARS: f"{_CORRECTED}, and its errors are theirs.",
     Method.SMOOTHED_BARS: f"{_CORRECTED}, with weights from smoothed error bars, and its errors are theirs.",
     Method.BIAS_INCLUDED: "Least squares may be biased here, so its errors were widened to reach past that bias.",
+    Method.BY_GROUPS: "The errors were widened where whole groups move the answer more than the model expects.",
+    Method.WITHIN_GROUPS: "The slopes were moved to those within groups, and have those errors.",
     Method.EARLIER: "An earlier release moved the answer to an estimate that needs no population.",
 }
 _INTERNAL = {
     "height": "height of the surface at the mean x, less the mean y",
+    "tau_height": "spread of the groups' heights at the mean x",
+    "corr_with_height": "partial correlations of their slopes and those heights",
     "offset": "distance from the data's mean",
 }
 
@@ -92,7 +96,8 @@ def assumptions(fit: Any) -> list[str]:
     known = [name for name, given in zip(names, fitted.errors.any((0, 1, 2))) if given]
     kind = "given" if fitted.measuring else "Gaussian and known"
     lines = [f"Errors are {kind} for {_some(known)}." if known else "No measurement errors were given."]
-    lines += fitted.measuring
+    lines += [*fitted.measuring, *_groups_in_words(fit)]
+    lines += [f"The levels of {own.name} are contrasts against {own.levels[0]}." for own in fit.layout.categories]
     scatter = _SCATTER[likelihood.noise.scatter]
     if likelihood.noise.scatter == "errors" and fit.rule.trusts_bars:
         scatter = "There is no intrinsic scatter, and the errors are right as given; sigma only shows how well they fit"
@@ -119,6 +124,23 @@ def assumptions(fit: Any) -> list[str]:
             'on units. Consider scale="standard", or give errors.'
         )
     return lines
+
+
+def _groups_in_words(fit: Any) -> list[str]:
+    if not (groups := fit.fitted.groups):
+        return ["There is one surface, whose errors allow for the groups."] * (fit.model.vary == ())
+    varying, count = groups.varying, f"{len(groups.keys):,} groups"
+    where, names = places(fit.catalogue.shapes), []
+    for name, index in varying.of_surface:
+        names.append(fit.labels[where["intercept" if varying.is_line and name == "height" else name].start + index])
+    lines = [f"There is one surface, whose errors allow for the {count}."]
+    if names:
+        lines = [
+            f"Each of {count} has its own {' and '.join(names)}, Gaussian about the common value with the spread tau."
+        ]
+    if len(names) > 2:
+        lines.append(f"tau_corr is for {'; '.join(f'{a} with {b}' for i, b in enumerate(names) for a in names[:i])}.")
+    return lines + ["Each group has its own mean of true x."] * (len(varying.effects) > len(names))
 
 
 def _some(names: list[str]) -> str:
@@ -156,16 +178,6 @@ def _distribution(stated: StatedPrior) -> str:
     return f"{stated.prior!r}{f' within [{stated.lower:g}, {stated.upper:g}]' if cut else ''}"
 
 
-def _rounded(value: float, error: float) -> str:
-    """To the error's second digit."""
-    if not (np.isfinite(value) and np.isfinite(error) and error > 0):
-        return f"{value:.10g}"
-    decimals = 1 - math.floor(math.log10(error))
-    if -4 <= decimals <= 7:
-        return f"{value:.{max(decimals, 0)}f}"
-    return f"{value:.{min(max(math.floor(math.log10(abs(value) or error)) + decimals, 1), 15)}e}"
-
-
 def _table(fit: Any) -> list[list[str]]:
     figures, places = fit.figures, {element: index for index, element in enumerate(fit.catalogue.estimated)}
     extra = {"rhat": ("R-hat", "{:.3f}"), "ess_bulk": ("ESS", "{:.0f}")} if "rhat" in fit.diagnostics else {}
@@ -177,7 +189,7 @@ def _table(fit: Any) -> list[list[str]]:
             rows.append([label, f"{numbers[0]:.10g}", "fixed", "", "", *[""] * len(extra)])
             continue
         checks = [style.format(fit.diagnostics[name][places[index]]) for name, (_, style) in extra.items()]
-        rows.append([label, *(_rounded(number, numbers[1]) for number in numbers), *checks])
+        rows.append([label, *(rounded(number, numbers[1]) for number in numbers), *checks])
     return rows
 
 
@@ -211,12 +223,6 @@ def _title(fit: Any) -> str:
     kinds = [f"{count:,} {side} limit{'s' * (count > 1)}" for count, side in zip(limits, ("upper", "lower")) if count]
     title = f"{heading(fit)}, {fit.fitted.rows:,} rows" + f", with {' and '.join(kinds)}" * bool(kinds)
     return title + f"; {dropped:,} more dropped" * bool(dropped)
-
-
-def aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    cells = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
-    return "\n".join("  ".join(row).rstrip() for row in cells)
 
 
 def as_text(fit: Any) -> str:

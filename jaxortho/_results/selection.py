@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxortho._data.categories import with_levels
 from jaxortho._data.dataset import Dataset
 from jaxortho._data.further_arguments import with_shared_keys
 from jaxortho._data.reader import blocks
 from jaxortho._data.rows import Rows, padded
 from jaxortho._data.survey import surveyed
+from jaxortho._model.sites import OwnSites
 from jaxortho._model.slots import with_slots_for
 from jaxortho._model.true_points import Locating, locate
 from jaxortho._results.draws import MAX_PAIRS, central, fitted_of, for_each_draw, with_axis
@@ -39,6 +42,8 @@ class Selection:
         if data is None:
             raise DataError("This needs the rows, which were not saved. Pass data=jo.dataset(...).")
         require(isinstance(data, Dataset), "data must be a Dataset: jo.dataset(x, y, ...).")
+        require(data.groups is not None or not self.fitted.groups, "The fit had groups, so data needs them too.")
+        data = data if data.chunks else with_levels(data, {own.name: own.levels for own in fit.layout.categories})
         require(data.layout.matches(fit.layout), f"data has other columns or units than the fit's, {fit.layout.names}.")
         require(data.has_errors or not self.fitted.errors.any(), "The fit had error bars, so data needs them too.")
         require(
@@ -61,7 +66,19 @@ class Selection:
             raise DataError(f"rows must be a count, a slice, a mask or row numbers below {size}: {error}") from None
         require(len(self.index), "rows selects nothing.")
 
-    def __iter__(self) -> Iterator[tuple[Array, Rows]]:
+    def with_own_sites(self, rows: Rows) -> Rows:
+        groups = self.fitted.groups
+        if not (groups and groups.sites and groups.reference):
+            return rows
+        numbers = self._group_numbers[np.asarray(rows.group[0], int)]
+        return rows._replace(group=OwnSites.of(groups.varying, groups.sites, groups.reference, numbers))
+
+    @cached_property
+    def _group_numbers(self) -> Array:
+        assert self.fitted.groups
+        return self.fitted.groups.numbers_of(self.data.group_keys)
+
+    def blocks(self) -> Iterator[tuple[Array, Rows]]:
         """Blocks in the user's units, each with its places in `index`."""
         middle, start = central(self.fitted)[None], 0
         for chunk in self.data.chunks() if self.data.chunks else [self.data]:
@@ -70,7 +87,11 @@ class Selection:
                 own = inside[first : first + 2**15]
                 piece = with_shared_keys(chunk.pick_rows(self.index[own] - start), self.fit.layout.shared_keys)
                 piece = replace(piece, axes=self.data.axes, survey=self.data.survey)
-                locator = (lambda rows: locate_rows(self.fit, middle, rows)[0]) if not self.as_given else None
+                locator = (
+                    (lambda rows: locate_rows(self.fit, middle, self.with_own_sites(rows))[0])
+                    if not self.as_given
+                    else None
+                )
                 for _, rows in blocks(piece, 2**15, None, locator):
                     yield own, jax.tree.map(np.asarray, rows)
             start += chunk.size
@@ -78,7 +99,7 @@ class Selection:
     def collect(self, compute: Callable[[Rows], Array]) -> np.ndarray:
         """`compute` gives (..., rows) for a block. Rows that do not count get NaN."""
         result = None
-        for own, rows, found in Engine.for_small_work().each(lambda item: (*item, compute(item[1])), self):
+        for own, rows, found in Engine.for_small_work().each(lambda item: (*item, compute(item[1])), self.blocks()):
             result = np.full((*found.shape[:-1], len(self.index)), np.nan) if result is None else result
             result[..., own] = np.where(rows.weight[0] > 0, found, np.nan)
         if result is None:
@@ -91,7 +112,7 @@ class Selection:
         likelihood, frame = self.fitted.likelihood, self.fitted.frame
 
         def compute(rows: Rows) -> Floats:
-            block = padded(frame.standardise(rows))
+            block = padded(frame.standardise(self.with_own_sites(rows)))
             own = with_slots_for(self.fitted.surface, rows) if rows.detail else likelihood
             return for_each_draw(function, own, self.fitted.shapes, draws, frame, block)[..., : rows.size]
 

@@ -10,18 +10,10 @@ from typing import Any
 from jaxortho._model.population import POPULATION_NAMES
 from jaxortho._results.fit import Fit
 from jaxortho._results.report import assumptions, calibration_in_words, escape, priors_in_words
+from jaxortho._results.tables import latex_text
 from jaxortho._runtime.exceptions import require
 from jaxortho._runtime.status import Code
 
-_LATEX_TEXT = {character: rf"\{character}" for character in "$%_&#{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "\n": " ",
-}
 _PLAIN = [
     (r"\\mathbb\{R\}", "R"),
     (r"\\(?:mathrm|text|operatorname\*?)\{([^{}]*)\}", r"\1"),
@@ -61,7 +53,7 @@ class Statement:
 
     @property
     def latex(self) -> str:
-        return self._filled(self.template, ["".join(_LATEX_TEXT.get(c, c) for c in word) for word in self.words])
+        return self._filled(self.template, list(map(latex_text, self.words)))
 
 
 @dataclass(frozen=True)
@@ -245,6 +237,11 @@ def _measuring(fit: Any) -> list[Statement]:
     if readings.cuts:
         lines.append(
             r"$L$ is divided by the probability that a row from the whole population, with these bars, is kept."
+        )
+    if readings.grouped:
+        lines.append(
+            r"Each group has its own $\theta$, about the common one. The product of its rows' $L$ is integrated over "
+            r"that, and groups take the place of rows in the criterion."
         )
     if readings.linked:
         lines.append(

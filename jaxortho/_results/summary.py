@@ -103,7 +103,11 @@ class Summary:
     def labels(self) -> tuple[str, ...]:
         """Every reported element: a line's slopes under their columns' names, and shared errors under their keys."""
         keys: dict[str, Any] = dict(self.layout.shared_keys)
-        keys |= {"beta": self.layout.names[:-1]} if self.model.has_slopes and self.layout.named else {}
+        keys |= (
+            dict.fromkeys(("beta", "tau_beta"), self.layout.names[:-1])
+            if self.model.has_slopes and self.layout.named
+            else {}
+        )
         return tuple(
             element for name, shape in self.catalogue.shapes for element in element_names(name, shape, keys.get(name))
         )
@@ -142,8 +146,10 @@ class Summary:
         low, high = figures.estimate - width, figures.estimate + width
         sigma = places(self.catalogue.shapes).get("sigma")
         if sigma and self.model.has_surface:
-            # Sigma and the outliers' parameters, which come last, are never negative.
-            low[..., sigma.start :] = np.maximum(low[..., sigma.start :], 0.0)
+            # Sigma and all that follows it are never negative, but for the groups' correlations, which come last.
+            corr = places(self.catalogue.shapes).get("tau_corr", slice(low.shape[-1], None))
+            low[..., sigma.start : corr.start] = np.maximum(low[..., sigma.start : corr.start], 0.0)
+            low[..., corr], high[..., corr] = np.maximum(low[..., corr], -1.0), np.minimum(high[..., corr], 1.0)
             # Least squares estimates sigma from a chi-square, which few rows make lopsided.
             exact = np.isfinite(freedom) & (figures.stderr[..., sigma] > 0)
             widening = np.nan_to_num(figures.calibrated.widening[..., sigma], nan=1.0)

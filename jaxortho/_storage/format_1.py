@@ -27,7 +27,7 @@ def from_format_1(node: Any, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]
         "rule": rule,
         "columns": _columns(fit["layout"]),
         "parameters": _kept(fit["catalogue"], "shapes", "estimated"),
-        "results": results | {"degrees of freedom": figures["freedom"], "bounds": None},
+        "results": results | {"degrees of freedom": figures["freedom"], "bounds": None, "mean": None},
         "status": {"code": np.vectorize(_code, [int])(figures["trouble"])[()], "message": figures["trouble"]},
         "calibration": _calibration(figures["estimate"], fit["diagnostics"]),
         "values of the function": content["probe"],
@@ -82,13 +82,18 @@ def _calibration(estimate: Array, diagnostics: Mapping[str, Any]) -> dict[str, A
 
 def _columns(layout: Mapping[str, Any]) -> dict[str, Any]:
     vectors = {"x is a vector": layout["scalar_x"], "y is a vector": layout["scalar_y"]}
-    return _kept(layout, "names", "named", "units") | {"predictors": layout["p"], "keys of shared errors": ()} | vectors
+    lacking = {"keys of shared errors": (), "categories": ()}
+    return _kept(layout, "names", "named", "units") | {"predictors": layout["p"]} | lacking | vectors
 
 
 def _data(data: Mapping[str, Any]) -> dict[str, Any]:
     renamed = {"columns": _columns(data["layout"]), "values": data["parts"], "errors": data["sd"]}
     later = "plus bars", "x_limit", "err_dof", "cuts", "widths of cuts", "shared", "groups of shared errors", "row_cov"
-    lacking: dict[str, Any] = {name: {} for name in later} | {"means of repeats": ()}
+    lacking: dict[str, Any] = {name: {} for name in later} | {
+        "means of repeats": (),
+        "groups": None,
+        "keys of groups": None,
+    }
     return _kept(data, "corr", "cov", "counts", "y_limit", "missing") | renamed | lacking
 
 
@@ -105,7 +110,7 @@ def _fitted(fitted: Mapping[str, Any]) -> dict[str, Any]:
         "noisy predictors": old["noisy"],
         "gaussians": old["components"],
         "readings": dict.fromkeys(("shared errors", "fitted bars", "pieces", "cuts"), ())
-        | dict.fromkeys(("shared errors act through y", "rough", "blanks", "row_cov"), False),
+        | dict.fromkeys(("shared errors act through y", "rough", "blanks", "row_cov", "groups"), False),
         "integrated": old.get("integrated"),
         "quadrature": quadrature and (quadrature["searches"], quadrature["points"]),
         "function": function
@@ -118,6 +123,7 @@ def _fitted(fitted: Mapping[str, Any]) -> dict[str, Any]:
         "uncalibrated values": None,
         "unsampled root": None,
         "example offsets": None,
+        "groups": None,
         "how rows were measured": (),
         "total count": fitted["total"],
         "has limits": fitted["limits"],

@@ -37,7 +37,7 @@ COLUMNS = {
     "y is a vector": "scalar_y",
     "named": "named",
     "units": "units",
-    "keys of shared errors": "groups",
+    "keys of shared errors": "shared_keys",
 }
 DATA = {
     "values": "parts",
@@ -55,6 +55,8 @@ DATA = {
     "widths of cuts": "cut_widths",
     "groups of shared errors": "shared_groups",
     "row_cov": "row_cov",
+    "groups": "groups",
+    "keys of groups": "group_keys",
 }
 RESULTS = {
     "estimate": "estimate",
@@ -64,6 +66,7 @@ RESULTS = {
     "quantiles": "quantiles",
     "draws": "draws",
     "bounds": "bounds",
+    "mean": "mean",
 }
 STATUS = {"code": "code", "message": "message"}
 CALIBRATION = {
@@ -101,4 +104,9 @@ READINGS = {
     "rough": "rough",
     "blanks": "blanks",
     "row_cov": "linked",
+    "groups": "grouped",
 }
+CATEGORY = {"name": "name", "first column": "first", "levels": "levels"}
+GROUPS = {"keys": "keys", "counts": "counts"}
+SITES = {"slope": "pull", "its change with the location": "lean", "precision": "precision"}
+REFERENCE = {"location": "location", "sigma squared": "scatter", "loss of precision": "gain"}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxortho._data.dataset import Dataset, Layout
+from jaxortho._data.dataset import Category, Dataset, Layout
 from jaxortho._data.detail import Effect
 from jaxortho._data.frame import Frame
 from jaxortho._data.members import Members
@@ -13,28 +13,34 @@ from jaxortho._model.noise import built_in_noise
 from jaxortho._model.population import IntegratedPopulation, population_with
 from jaxortho._model.quadrature import Quadrature
 from jaxortho._model.readings import Readings, Slots
+from jaxortho._model.sites import Reference, Sites
 from jaxortho._model.user_function import UserFunction
+from jaxortho._model.varying import Element, Varying
 from jaxortho._parameters.priors import FAMILIES, Foreign
 from jaxortho._parameters.stated import StatedPrior
 from jaxortho._pipeline.fits import Fits
 from jaxortho._results.figures import Calibrated, Catalogue, Figures
-from jaxortho._results.fit import Fit, Fitted
+from jaxortho._results.fit import Fit, Fitted, FittedGroups
 from jaxortho._results.summary import Frozen
 from jaxortho._runtime.status import Status
 from jaxortho._storage.absent import AbsentFunction, AbsentPrior
 from jaxortho._storage.names import (
     CALIBRATION,
+    CATEGORY,
     COLUMNS,
     DATA,
     FOR_PREDICTION,
     FUNCTION,
+    GROUPS,
     LIKELIHOODS,
     MODELS,
     PARAMETERS,
     PRIOR_AS_USED,
     READINGS,
+    REFERENCE,
     RESULTS,
     RULES,
+    SITES,
     STANDARDISATION,
     STATUS,
 )
@@ -50,10 +56,7 @@ def fit_from(document: Mapping[str, Any]) -> Fit | Fits:
         _record(Calibrated, document["calibration"], CALIBRATION),
     )
     figures = _record(Figures, document["results"], RESULTS, status=status, calibrated=calibrated)
-    catalogue, layout = (
-        _record(Catalogue, document["parameters"], PARAMETERS),
-        _record(Layout, document["columns"], COLUMNS),
-    )
+    catalogue, layout = (_record(Catalogue, document["parameters"], PARAMETERS), _layout(document["columns"]))
     model = _model(document["model"], document["values of the function"])
     rule = RULES[document["rule"]["name"]](**document["rule"]["options"])
     summary = figures, catalogue, Frozen(document["diagnostics"]), layout, model, rule, document["seed"]
@@ -63,6 +66,18 @@ def fit_from(document: Mapping[str, Any]) -> Fit | Fits:
     fitted, stats = document["for prediction"], document["sampler statistics"]
     fitted = fitted and _fitted(fitted, document["model"]["name"], layout)
     return Fit(*summary, fitted, stats and Frozen(stats), data and _data(data))
+
+
+def _layout(saved: Mapping[str, Any]) -> Any:
+    categories = tuple(_record(Category, own, CATEGORY) for own in saved["categories"])
+    return _record(Layout, saved, COLUMNS, categories=categories)
+
+
+def _groups(saved: Mapping[str, Any], is_line: bool) -> Any:
+    varying = Varying(saved["located parameters"], tuple(Element(*own) for own in saved["effects"]), is_line)
+    sites = saved["likelihoods"] and _record(Sites, saved["likelihoods"], SITES)
+    reference = saved["found at"] and _record(Reference, saved["found at"], REFERENCE)
+    return _record(FittedGroups, saved, GROUPS, varying=varying, sites=sites, reference=reference)
 
 
 def _model(saved: Mapping[str, Any], probe: Any) -> Any:
@@ -83,7 +98,7 @@ def _prior(saved: Any, foreign: Callable[[str], Any]) -> Any:
 
 def _data(saved: Mapping[str, Any]) -> Any:
     shared = {Effect(*key): own for key, own in saved["shared"].items()}
-    return _record(Dataset, saved, DATA, shared=shared, layout=_record(Layout, saved["columns"], COLUMNS))
+    return _record(Dataset, saved, DATA, shared=shared, layout=_layout(saved["columns"]))
 
 
 def _members(keys: np.ndarray, saved: Any) -> Members:
@@ -100,7 +115,8 @@ def _fitted(saved: Mapping[str, Any], family: str, layout: Layout) -> Any:
         _record(Frame, saved["standardisation"], STANDARDISATION),
         _likelihood(saved["likelihood"], family, layout),
     )
-    return _record(Fitted, saved, FOR_PREDICTION, likelihood=likelihood, frame=frame, priors=priors)
+    groups = saved["groups"] and _groups(saved["groups"], family == "Linear")
+    return _record(Fitted, saved, FOR_PREDICTION, likelihood=likelihood, frame=frame, priors=priors, groups=groups)
 
 
 def _likelihood(saved: Mapping[str, Any], family: str, layout: Layout) -> Any:

@@ -4,25 +4,29 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from jaxortho._data.dataset import Dataset
+from jaxortho._data.dataset import Dataset, Layout
 from jaxortho._data.members import Members
 from jaxortho._parameters.priors import FAMILIES, Foreign
 from jaxortho._pipeline.fits import Fits
-from jaxortho._results.fit import Fit, Fitted
+from jaxortho._results.fit import Fit, Fitted, FittedGroups
 from jaxortho._runtime.exceptions import DataError, require
 from jaxortho._storage.absent import AbsentPrior
 from jaxortho._storage.names import (
     CALIBRATION,
+    CATEGORY,
     COLUMNS,
     DATA,
     FOR_PREDICTION,
     FUNCTION,
+    GROUPS,
     MODELS,
     PARAMETERS,
     PRIOR_AS_USED,
     READINGS,
+    REFERENCE,
     RESULTS,
     RULES,
+    SITES,
     STANDARDISATION,
     STATUS,
 )
@@ -41,7 +45,7 @@ def document_of(fit: Fit | Fits, rows: bool) -> dict[str, Any]:
         "model": model,
         "rule": rule,
         "seed": fit.seed,
-        "columns": _part(fit.layout, COLUMNS),
+        "columns": _columns(fit.layout),
         "parameters": _part(fit.catalogue, PARAMETERS),
         "results": _part(fit.figures, RESULTS),
         "status": _part(fit.figures.status, STATUS),
@@ -52,6 +56,19 @@ def document_of(fit: Fit | Fits, rows: bool) -> dict[str, Any]:
         return document | {"keys": fit.keys, "data": _members(fit.members) if rows else None}
     document |= {"sampler statistics": fit.stats, "data": _data(fit.data) if rows else None}
     return document | {"for prediction": fit.fitted and _fitted(fit.fitted)}
+
+
+def _columns(layout: Layout) -> dict[str, Any]:
+    return _part(layout, COLUMNS) | {"categories": [_part(own, CATEGORY) for own in layout.categories]}
+
+
+def _groups(groups: FittedGroups) -> dict[str, Any]:
+    return _part(groups, GROUPS) | {
+        "located parameters": groups.varying.located,
+        "effects": groups.varying.effects,
+        "likelihoods": groups.sites and _part(groups.sites, SITES),
+        "found at": groups.reference and _part(groups.reference, REFERENCE),
+    }
 
 
 def _with_options(stated: Any, known: Mapping[str, type]) -> dict[str, Any]:
@@ -78,7 +95,7 @@ def _data(data: Dataset | None) -> dict[str, Any]:
         raise DataError("This fit no longer has its rows.")
     plain = not (data.chunks or data.sd_functions)
     require(plain, "Rows from chunks, or with errors as functions, cannot be saved. Pass data= to load.")
-    return _part(data, DATA) | {"columns": _part(data.layout, COLUMNS), "shared": data.shared}
+    return _part(data, DATA) | {"columns": _columns(data.layout), "shared": data.shared}
 
 
 def _members(members: Members | None) -> Any:
@@ -104,6 +121,7 @@ def _fitted(fitted: Fitted) -> dict[str, Any]:
     }
     return _part(fitted, FOR_PREDICTION) | {
         "likelihood": likelihood,
+        "groups": fitted.groups and _groups(fitted.groups),
         "standardisation": _part(fitted.frame, STANDARDISATION),
         "priors": [_part(own, PRIOR_AS_USED) | {"prior": _prior(own.prior)} for own in fitted.priors],
     }

@@ -5,7 +5,7 @@ Each function takes `ax=` and returns what it drew: the axes, and the artists by
 
 from jaxortho.plot._batch import batch
 from jaxortho.plot._canvas import Drawn
-from jaxortho.plot._checks import distances, normality, pairs, prior_predictive, residuals
+from jaxortho.plot._checks import bland_altman, distances, normality, pairs, prior_predictive, residuals
 from jaxortho.plot._surface import fit
 
-__all__ = ["Drawn", "batch", "distances", "fit", "normality", "pairs", "prior_predictive", "residuals"]
+__all__ = ["Drawn", "batch", "bland_altman", "distances", "fit", "normality", "pairs", "prior_predictive", "residuals"]

@@ -4,9 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxortho._data.keys import key_as_text
 from jaxortho._pipeline.fits import Fits
+from jaxortho._runtime.array_types import Array
 from jaxortho._runtime.exceptions import require
 from jaxortho.plot._canvas import ALERT, FIT, MOST_MARKERS, POINTS, Drawn, axes_for, set_labels
+
+_WILD = 5  # times the range that the middle half of the intervals cover
 
 
 def batch(fits: Fits, ax: Any = None, *, parameter: str | None = None, level: float = 0.95) -> Drawn:
@@ -33,9 +37,12 @@ def batch(fits: Fits, ax: Any = None, *, parameter: str | None = None, level: fl
     if blank.any():
         along_the_bottom = {"transform": ax.get_xaxis_transform(), "color": ALERT, "label": "no answer"}
         (artists["no answer"],) = ax.plot(place[blank], np.full(blank.sum(), 0.02), "x", **along_the_bottom)
+    artists |= _within_reason(ax, place, estimate[shown], low[shown], high[shown])
     if few:
-        ax.set_xticks(place, map(str, fits.keys), rotation=90 * (len(fits) > 12), parse_math=False, usetex=False)
-    if not fits.ok.all():
+        ax.set_xticks(
+            place, map(key_as_text, fits.keys), rotation=90 * (len(fits) > 12), parse_math=False, usetex=False
+        )
+    if not fits.ok.all() or any("scale" in name for name in artists):
         ax.legend(fontsize="small")
     set_labels(
         ax,
@@ -43,3 +50,24 @@ def batch(fits: Fits, ax: Any = None, *, parameter: str | None = None, level: fl
         f"{fits.labels[index]}, with its {level:.0%} interval",
     )
     return Drawn(ax, artists)
+
+
+def _within_reason(ax: Any, place: Array, estimate: Array, low: Array, high: Array) -> dict[str, Any]:
+    """Limits the axis to the members that are not wild, and points to the others."""
+    if np.isfinite(low + high).sum() < 3:
+        return {}
+    (bottom, top), artists = (
+        (np.nanquantile(low, 0.25, method="higher"), np.nanquantile(high, 0.75, method="lower")),
+        {},
+    )
+    ends = np.concatenate([low, estimate, high])
+    tame = ends[abs(ends - (bottom + top) / 2) <= _WILD * (top - bottom)]
+    if not top > bottom or len(tame) == np.isfinite(ends).sum():
+        return {}
+    bottom, top = tame.min() - 0.08 * np.ptp(tame), tame.max() + 0.08 * np.ptp(tame)
+    ax.set_ylim(bottom, top)
+    for name, own, height, marker in (("above", estimate > top, 0.98, "^"), ("below", estimate < bottom, 0.02, "v")):
+        if own.any():
+            style = {"transform": ax.get_xaxis_transform(), "color": ALERT, "label": f"{name} the scale"}
+            (artists[f"{name} the scale"],) = ax.plot(place[own], np.full(own.sum(), height), marker, **style)
+    return artists

@@ -1,5 +1,6 @@
 """What all pictures share: colours, axes and labels."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from jaxortho._runtime.array_types import Array
 
 POINTS, FIT, ALERT, FAINT = "#30475e", "#0072b2", "#d55e00", "#8a97a3"
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933", "#332288", "#666666")
 MOST_MARKERS = 3000  # more rows are drawn as a density
 
 
@@ -30,8 +32,21 @@ def set_labels(ax: Any, x: str = "", y: str = "") -> None:
     ax.set_ylabel(y, parse_math=False, usetex=False)
 
 
-def cloud(ax: Any, x: Array, y: Array, label: str | None = None) -> Any:
+def legend(ax: Any, place: str = "best") -> None:
+    """Its entries are text too, even those that start with an underscore."""
+    shown = [
+        own for own in (*ax.collections, *ax.lines) if not re.fullmatch(r"_child\d+|_nolegend_|", own.get_label() or "")
+    ]
+    found = ax.legend(
+        shown, [" "] * len(shown), loc=place, fontsize="small", framealpha=0.8, ncols=1 + (len(shown) > 8)
+    )
+    for text, own in zip(found.get_texts(), shown):
+        text.set(text=own.get_label(), parse_math=False, usetex=False)
+
+
+def cloud(ax: Any, x: Array, y: Array, label: str | None = None, colours: Array | None = None) -> Any:
     if len(x) > MOST_MARKERS:
         scales = {"xscale": ax.get_xscale(), "yscale": ax.get_yscale()}
         return ax.hexbin(x, y, **scales, gridsize=70, bins="log", cmap="Greys", mincnt=1, linewidths=0, zorder=1)
-    return ax.scatter(x, y, s=np.clip(3000 / max(len(x), 1), 4, 20), color=POINTS, linewidths=0, label=label, zorder=3)
+    colour = POINTS if colours is None else colours
+    return ax.scatter(x, y, s=np.clip(3000 / max(len(x), 1), 4, 20), color=colour, linewidths=0, label=label, zorder=3)

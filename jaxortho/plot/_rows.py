@@ -7,7 +7,7 @@ import numpy as np
 from jaxortho._data.dataset import Dataset
 from jaxortho._data.rows import Rows, covariance_matrices, full
 from jaxortho._readings.axes import applied, restored
-from jaxortho._results.draws import central, surface_at, surface_of
+from jaxortho._results.draws import central, fitted_of, surface_at, surface_of
 from jaxortho._results.fit import Fit
 from jaxortho._results.selection import Selection
 from jaxortho._runtime.array_types import Array
@@ -26,6 +26,7 @@ class Points(NamedTuple):
     limit: Array  # (rows, columns)
     cuts: dict[int, Array]  # by column
     index: Array  # type: ignore[assignment]
+    group: Array | None = None  # each row's key
 
 
 def points_of(result: Fit, data: Dataset | None, rows: Any) -> Points:
@@ -50,7 +51,16 @@ def points_of(result: Fit, data: Dataset | None, rows: Any) -> Points:
     counted = np.isfinite(found[:, width - 1])
     z, plus, limit, at_cuts, cov = np.split(found[counted], np.cumsum([width, width, width, len(cuts)]), 1)
     by_column = {column: own for (column, _), own in zip(cuts, at_cuts.T)}
-    return Points(z, cov.reshape(-1, width, width) if few else None, plus, limit, by_column, selection.index[counted])
+    index, given, factor = selection.index[counted], selection.data, _factor_of_bars(result)
+    group = None if given.groups is None else given.group_keys[given.groups[0, index].astype(int)]  # type: ignore[index]
+    matrices = cov.reshape(-1, width, width) * factor**2 if few else None
+    return Points(z, matrices, plus * factor, limit, by_column, index, group)
+
+
+def _factor_of_bars(result: Fit) -> float:
+    """Bars that are known only up to a factor are drawn at their fitted size."""
+    scaled = fitted_of(result).likelihood.noise.scatter == "errors" and not result.rule.trusts_bars
+    return float(result.estimate["sigma"]) if scaled else 1.0
 
 
 def fitted_y(result: Fit, x: Array, draws: Array | None = None) -> Array:
@@ -85,9 +95,21 @@ def _bars(ax: Any, z: Array, minus: Array, plus: Array) -> Any:
     return _faint_lines(ax, np.concatenate(ends), len(z))
 
 
-def draw_rows(ax: Any, points: Points, logged: tuple[bool, bool]) -> dict[str, Any]:
+def draw_limits(ax: Any, z: Array, limit: Array) -> dict[str, Any]:
+    """Both are (rows, 2), along the picture's axes."""
+    artists = {}
+    for (along, side), marker in _ARROWS.items():
+        if (own := np.flatnonzero(limit[:, along] == side)[:MOST_MARKERS]).size:
+            name = f"{'upper' if side < 0 else 'lower'} limits" + " on x" * (along == 0)
+            artists[name] = ax.scatter(
+                *z[own].T, s=22, marker=marker, facecolors="none", edgecolors=POINTS, label=name, zorder=3
+            )
+    return artists
+
+
+def draw_rows(ax: Any, points: Points, logged: tuple[bool, bool], colours: Array | None = None) -> dict[str, Any]:
     """Of two columns. On a log axis, a reading within a bar of 0 or below is drawn as a limit two bars higher."""
-    z, cov, plus, limit, cuts, _ = points
+    z, cov, plus, limit, cuts, *_ = points
     z, limit, artists = np.array(z), np.array(limit), {}
     minus = np.zeros(z.shape) if cov is None else np.sqrt(np.maximum(cov.diagonal(axis1=1, axis2=2), 0))
     two_sided, plus = any(logged) or not np.isnan(plus).all(), np.where(np.isnan(plus), minus, plus)
@@ -95,16 +117,13 @@ def draw_rows(ax: Any, points: Points, logged: tuple[bool, bool]) -> dict[str, A
     faint = (z <= minus) & logged & (limit == 0)
     z[faint], limit[faint] = np.where(plus > 0, np.maximum(z, 0) + 2 * plus, np.nan)[faint], -1
     plain = (limit == 0).all(1) & ~np.isnan(z[:, 0])
-    artists["points"] = cloud(ax, z[plain, 0], z[plain, 1], "rows")
+    artists["points"] = cloud(
+        ax, z[plain, 0], z[plain, 1], "rows" if colours is None else None, None if colours is None else colours[plain]
+    )
     if cov is not None and cov.any():
         sizes = (own * (limit == 0) for own in (minus, plus))
         artists |= {"bars": _bars(ax, z, *sizes)} if two_sided else {"ellipses": _ellipses(ax, z, cov)}
-    for (along, side), marker in _ARROWS.items():
-        if (own := np.flatnonzero(limit[:, along] == side)[:MOST_MARKERS]).size:
-            name = f"{'upper' if side < 0 else 'lower'} limits" + " on x" * (along == 0)
-            artists[name] = ax.scatter(
-                *z[own].T, s=22, marker=marker, facecolors="none", edgecolors=POINTS, label=name, zorder=3
-            )
+    artists |= draw_limits(ax, z, limit)
     if (own := np.flatnonzero(np.isnan(z[:, 0]) & ~faint[:, 0])[:MOST_MARKERS]).size:
         at_the_edge = {"transform": ax.get_yaxis_transform(), "color": FAINT, "label": "x is blank"}
         (artists["blanks"],) = ax.plot(np.full(len(own), 0.01), z[own, 1], "_", **at_the_edge)
