@@ -134,5 +134,6 @@ def test_saved_files_open_whole(path, tmp_path):
 @pytest.mark.parametrize("folder", sorted({path.parent.name for path in SAVED}))
 def test_the_saved_files_hold_every_model_rule_and_prior(folder):
     manifests = "".join(np.load(path)["manifest"].tobytes().decode() for path in SAVED if path.parent.name == folder)
-    assert [name for name in (*MODELS, *RULES, *FAMILIES) if f'"{name}"' not in manifests] == []
+    later = ["SinhNormal"] * (folder == "format-1")
+    assert [name for name in (*MODELS, *RULES, *FAMILIES) if f'"{name}"' not in manifests] == later
     assert folder == "format-1" or not any(f'"{name}"' in manifests for name in ("record", "Fitted", "LineSurface"))

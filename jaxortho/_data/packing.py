@@ -39,13 +39,13 @@ class Packed(NamedTuple):
             return jax.numpy.broadcast_to(of_groups, (*lead, *self.slot.shape)).reshape(*lead, -1)
         return of_groups.reshape(*lead, -1)[..., self._segments]
 
-    def by_group(self, of_rows: OverRows) -> OverRows:
-        """The weighted sums of (sums, `flat` rows), as (sums, slots, units)."""
+    def by_group(self, of_rows: PerRow) -> OverRows:
+        """The weighted sums over the `flat` rows, (slots, units). Several at once would take four times as long."""
         weighed = of_rows * self.rows.weight.ravel()
         if len(self.number) == 1:
             # As a product: XLA would fuse what leads to a sum into it, and then not vectorise that.
-            return jax.numpy.ones((1, len(self.slot)), weighed.dtype) @ weighed.reshape(-1, *self.slot.shape)
-        return jax.ops.segment_sum(weighed.T, self._segments, self.number.size).T.reshape(-1, *self.number.shape)
+            return jax.numpy.ones((1, len(self.slot)), weighed.dtype) @ weighed.reshape(self.slot.shape)
+        return jax.ops.segment_sum(weighed, self._segments, self.number.size).reshape(self.number.shape)
 
     @property
     def _segments(self) -> Indices:

@@ -155,11 +155,12 @@ def find_mode(problem: Problem, tolerance: float) -> Optimum:
     # A mixture's shape can creep along a flat valley for dozens of passes, to no effect on the rest.
     sampled = posterior.parameter_map.sampled_entries
     needed = sampled if not sampled.all() and (problem.row_count > sample.size).any() else None
-    if needed is None or problem.source.streamed or problem.row_count.min() < SAMPLES_FOR_SECANTS * sample.size:
+    costly_hessian = needed is not None or problem.groups is not None
+    if not costly_hessian or problem.source.streamed or problem.row_count.min() < SAMPLES_FOR_SECANTS * sample.size:
         return minimise(evaluate, start, box, precision, iterations=60, needed=needed)
     until = _until_it_creeps(precision, problem.member_count) if posterior.parameter_map.sampled else precision
     start = minimise(_by_secants(problem, start), start, box, until, iterations=150).position
-    if not posterior.parameter_map.sampled:
+    if needed is None or not posterior.parameter_map.sampled:
         return minimise(evaluate, start, box, precision, iterations=60, needed=needed)
 
     # Draws hold the mixture's shape back, so their mode need be no more exact than it is with that same restraint.

@@ -150,7 +150,7 @@ class Grouped(Likelihood):
         if self.gaussian_line:
             rest = [row[len(w) :] for row in root]
             return in_closed_form(self.surface, self.varying, values, effects, rest, packed, frame, self.of_x_alone)
-        return packed.by_group(self.of_rows(values, jnp.array(effects), packed.flat, frame)[None])[0]
+        return packed.by_group(self.of_rows(values, jnp.array(effects), packed.flat, frame))
 
     def of_rows(self, values: Values, effects: OverRows, rows: Rows, frame: Frame) -> PerRow:
         """Given each row's `effects`."""

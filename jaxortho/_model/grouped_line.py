@@ -42,7 +42,7 @@ def in_closed_form(
     designs, rest = [factor.reduce(own) for own in designs[len(designs) - free :]], rest[len(rest) - free :]
     pairs = [(i, j) for i in range(free) for j in range(i + 1)]
     products = [factor.inner(away, own) for own in designs] + [factor.inner(designs[i], designs[j]) for i, j in pairs]
-    total, *sums = packed.by_group(jnp.stack(jnp.broadcast_arrays(own, *products)))
+    total, *sums = map(packed.by_group, (own, *products))
     if not free:
         return total
     lower = dict(zip(pairs, sums[free:]))

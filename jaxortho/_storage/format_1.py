@@ -116,19 +116,28 @@ def _fitted(fitted: Mapping[str, Any]) -> dict[str, Any]:
         "function": function
         and {"label": function["label"], "parameters": function["names"], "takes a dict": function["as_dict"]},
     }
-    return _kept(fitted, "shapes", "values", "rows", "extent", "priors") | {
-        "likelihood": likelihood,
-        "standardisation": _kept(frame, "centre", "spread") | {"scatter units": frame["metric"]},
-        "cov of values": fitted["value_cov"],
-        "uncalibrated values": None,
-        "unsampled root": None,
-        "example offsets": None,
-        "groups": None,
-        "how rows were measured": (),
-        "total count": fitted["total"],
-        "has limits": fitted["limits"],
-        "limits and dropped rows": (0, 0, 0),
-        "cov of columns": fitted["cov"],
-        "example errors": fitted["errors"],
-        "their bins' edges": fitted["edges"],
-    }
+    return (
+        _kept(fitted, "shapes", "values", "rows", "extent", "priors")
+        | {
+            "likelihood": likelihood,
+            "standardisation": _kept(frame, "centre", "spread") | {"scatter units": frame["metric"]},
+            "cov of values": fitted["value_cov"],
+            "uncalibrated values": None,
+            "unsampled root": None,
+            "example offsets": None,
+            "groups": None,
+            "how rows were measured": (),
+            "total count": fitted["total"],
+            "has limits": fitted["limits"],
+            "limits and dropped rows": (0, 0, 0),
+            "cov of columns": fitted["cov"],
+        }
+        | _example_errors(fitted["errors"], fitted["edges"], fitted["extent"][:, 0])
+    )
+
+
+def _example_errors(errors: Array, edges: Array, ends: Array) -> dict[str, Any]:
+    """Neighbouring bins did not blend. They still do not once each has a copy of no width on either side."""
+    if len(edges):
+        errors, edges = np.repeat(errors, 3, 0), np.r_[ends[0], np.repeat(edges, 3), ends[1]]
+    return {"example errors": errors, "their bins' edges": edges}
