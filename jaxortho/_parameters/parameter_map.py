@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxortho._parameters.priors import Foreign
+from jaxortho._parameters.priors import Foreign, Normal
 from jaxortho._parameters.shapes import Values, element_names
 from jaxortho._runtime.array_types import Floats, Numbers, ParameterTable, PerSet, Position, SetMatrices, SetVectors
 
@@ -200,7 +200,11 @@ class ParameterMap:
         for (entry, spread), along in zip(self.funnels, self.mixing(parameter_table)):
             element = self.free[spread]
             knee = parameter_table[KNEE, element]
-            growth = jnp.sqrt((1 + (here[element] / knee) ** 2) / (1 + (at_start[element] / knee) ** 2)) - 1
+            # With very few groups the error grows until a Gaussian prior stops it. Going on would make another funnel.
+            is_normal = self.per_position(lambda slot, index: slot.families[index] is Normal)[entry]
+            of_prior = parameter_table[PRIOR, self.free[entry]][1] ** -2 / 2 if is_normal else 0.0
+            now, before = (1 / (knee * knee + own[element] ** 2) + of_prior for own in (here, at_start))
+            growth = jnp.sqrt(before / now) - 1
             stretched = stretched + (np.arange(self.size) == entry) * growth * (along * position).sum()
             log_stretch += jnp.log1p(growth * along[entry])
         return stretched, log_stretch

@@ -75,7 +75,7 @@ class _Planner:
         self.units, self.present = packed(rows if rows.limit is None or rows.limit.any() else rows._replace(limit=None))
         self.count, self.rows = len(self.present), float(rows.weight.sum())
         require(self.count > 1, "groups has only one key. Leave it out.")
-        require(self.rows > self.count, "Every group has a single row, so the rows are independent. Leave out groups.")
+        require(rows.size > self.count, "Every group has a single row, so the rows are independent. Leave out groups.")
         self.varying = varying_for(request.model, request.data.layout, surface, parameters, choices)
         if surface.curved and surface.noisy:
             surface = replace(surface, quadrature=rules_for_x(cast(CurveSurface, surface))[0][0], moving_nodes=True)  # type: ignore[call-arg]
@@ -132,7 +132,7 @@ class _Planner:
     def with_sites(self, problem: Problem, adopt_resolution: bool = False) -> Problem:
         """As they are at the problem's start."""
         flat, jacobian = describe(problem, np.zeros((1, problem.posterior.parameter_map.size)))
-        values, steps = (unflatten(problem.posterior.shapes, own[0]) for own in (flat, abs(jacobian).max(-1)))
+        values, steps = (unflatten(problem.posterior.shapes, own[0]) for own in (flat, np.abs(jacobian).max(-1)))
         steps = {name: np.where(own > 0, own / np.sqrt(self.rows), 1e-30) for name, own in steps.items()}
         frame = Frame(*(own[0] for own in problem.constants.frame))
         reach = np.hypot(self.state.spreads, self.state.resolution)

@@ -97,7 +97,10 @@ class Groups:
         self._fit, self.keys, self.counts = fit, groups.keys, groups.counts
         names = tuple(fit.model.starts) or ("beta", "intercept")
         self._shapes = tuple(item for item in fit.catalogue.shapes if item[0] in names)
-        self._size, self._effects = list(places(self._shapes).values())[-1].stop, len(groups.varying.effects)
+        self._size, self._effects = (
+            list(places(self._shapes).values())[-1].stop,
+            len(groups.varying.effects) * bool(groups.sites),
+        )
 
     def __len__(self) -> int:
         return len(self.keys)
