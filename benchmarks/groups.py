@@ -37,9 +37,9 @@ def of_groups(rng, seed, sizes, options, **design):
     return found | {"ok": fit.ok, "diverged": fit.diagnostics.get("divergences", 0) > 0, "finding": bool(fit.findings)}
 
 
-def of_isochrons(rng, rule, batch):
-    """Twelve rows each. The age goes with the logarithm of 1 + slope, and the x-intercept is a ratio."""
-    true, (sx, sy) = rng.uniform(1, 9, (SAMPLES * 4, 12)), rng.uniform(0.05, 0.2, (2, SAMPLES * 4, 12))
+def of_isochrons(rng, rule, batch, rows):
+    """The age goes with the logarithm of 1 + slope, and the x-intercept is a ratio."""
+    true, (sx, sy) = rng.uniform(1, 9, (SAMPLES * 4, rows)), rng.uniform(0.05, 0.2, (2, SAMPLES * 4, rows))
     scatter = 0.0 if rule.needs.distances else 0.15
     x, y = rng.normal(true, sx), rng.normal(0.7 + 0.3 * true, np.hypot(sy, scatter))
 
@@ -95,11 +95,12 @@ def cells(seed, samples):
         "10 groups, `MLE`": partial(groups, [20] * 10, {"rule": jo.MLE()}),
     }
     derived = {
-        f"{rule.name}, {'in a batch' if batch else 'alone'}": partial(
-            of_isochrons, np.random.default_rng(seed), rule, batch
+        f"{rule.name}, {'in a batch' if batch else 'alone'}, {rows} rows": partial(
+            of_isochrons, np.random.default_rng(seed), rule, batch, rows
         )
         for rule in (jo.NUTS(), jo.Laplace(), jo.ODR())
         for batch in (False, True)
+        for rows in (12, 50)
     }
     truths = {"a line": (0, 0), "a broken line": (1, 0), "two intercepts": (0, 0.6)}
     choices = {name: partial(sampled, of_choices, seed, samples // 6, *own) for name, own in truths.items()}

@@ -63,6 +63,7 @@ def fits():
     repeats = [rng.normal(line[axis][:, None], 0.3, (30, 3)) for axis in "xy"]
 
     in_groups = grouped.in_groups(rng, [5] * 8, tau_beta=0.3).data
+    varying = jo.Linear(vary=("intercept", "beta"), priors={"tau_beta": jo.SinhNormal(1, 2)})
 
     def one(data, model=None, rule=short, **options):
         return lambda: jo.fit(**data | {"model": model or jo.Linear(), "rule": rule} | options)
@@ -97,7 +98,7 @@ def fits():
         "line-replicates": one({"x": jo.replicates(*repeats)}, rule=jo.MAP()),
         "line-blank-x-limit": one(line | gaps, rule=jo.MAP()),
         "line-selection": one(line, rule=jo.MAP(), selection=jo.Above(line["y"].min(), 0.2)),
-        "line-groups": one(in_groups, jo.Linear(vary=grouped.BOTH.vary, priors={"tau_beta": jo.SinhNormal(1, 2)}), jo.MAP()),
+        "line-groups": one(in_groups, varying, jo.MAP()),
         "plane-category": one({"x": ["site", "age"], "y": "light"}, rule=jo.ODR(), table=table),
         "plane-table-units": one(
             {"x": ["mass", "age"], "y": "light"}, rule=jo.MAP(), table=table, x_err={"mass": 300 * u.g}, y_err=0.4

@@ -103,7 +103,8 @@ def for_any_likelihood(problem: Problem, at: Coordinates, prior: LocalPrior, sou
 def for_groups(case: Case, found: GroupEvidence) -> Adjustment:
     """The jackknife over groups. Few of them give it the tails of Student's t."""
     of_t = np.square(scipy.special.stdtrit(found.freedom, 0.975) / scipy.special.ndtri(0.975))
-    trust, prior = _Trust(allowed=POSTERIOR_EXCESS / found.count, caution=of_t), case.prior
+    allowed = POSTERIOR_EXCESS / found.count * found.varying.any()  # one surface has allowed for nothing
+    trust, prior = _Trust(allowed=allowed, caution=of_t), case.prior
     # A posterior has those tails already for what varies, but an optimum's curvature has not.
     few = 0.0 if case.options.needs.unbounded else of_t * found.count / (found.count - 1) - 1
     least = np.eye(len(found.cov)) + few * found.varying
