@@ -9,7 +9,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 
 from jaxortho._calibration.by_groups import GroupEvidence
 from jaxortho._calibration.by_scores import observed_covariance
@@ -17,7 +16,7 @@ from jaxortho._calibration.case import Case
 from jaxortho._calibration.coordinates import Coordinates, LocalPrior
 from jaxortho._calibration.corrected import Corrected
 from jaxortho._calibration.findings import Signs
-from jaxortho._calibration.sandwich import covariances, few_rows_factor
+from jaxortho._calibration.sandwich import covariances, few_rows_factor, student_factor
 from jaxortho._inference.problem import Problem
 from jaxortho._runtime.array_types import Array, Numbers, PerSet, SetMask, SetMatrices, SetVectors
 from jaxortho._runtime.arrays import matrix_function, matvec, outer
@@ -102,7 +101,7 @@ def for_any_likelihood(problem: Problem, at: Coordinates, prior: LocalPrior, sou
 
 def for_groups(case: Case, found: GroupEvidence) -> Adjustment:
     """The jackknife over groups. Few of them give it the tails of Student's t."""
-    of_t = np.square(scipy.special.stdtrit(found.freedom, 0.975) / scipy.special.ndtri(0.975))
+    of_t = student_factor(found.freedom)
     allowed = POSTERIOR_EXCESS / found.count * found.varying.any()  # one surface has allowed for nothing
     trust, prior = _Trust(allowed=allowed, caution=of_t), case.prior
     # A posterior has those tails already for what varies, but an optimum's curvature has not.
@@ -111,9 +110,9 @@ def for_groups(case: Case, found: GroupEvidence) -> Adjustment:
     root, inverse = (matrix_function(least, lambda sizes, power=own: sizes**power) for own in (0.5, -0.5))  # type: ignore[misc]
     cov = root @ matrix_function(inverse @ (found.cov + prior.precision) @ inverse, lambda sizes: trust(sizes)) @ root
     evidence = _evidence(cov, case.sound)
-    if found.tilt_p < TILT_CURED and case.sound[0]:
+    if found.tilt_p < TILT_CURED:
         evidence = _Evidence(found.move[None], cov + found.lost, case.sound)  # type: ignore[index,operator]
-    of_sigma = trust(np.array([[found.of_sigma]]) + prior.sigma_share) if case.sound[0] else np.ones((1, 1))
+    of_sigma = trust(np.array([[found.of_sigma]]) + prior.sigma_share)
     return Adjustment(*_with_prior(evidence, _Trust(), prior), np.zeros((1, 1)), np.sqrt(of_sigma))
 
 

@@ -116,6 +116,11 @@ def _unseen(found: Residuals, leverage: SetRows, bag: Bag) -> SetRows:
 def few_rows_factor(sums: Sums) -> PerSet:
     """A variance that rests on a few rows, times this, gives the 95% interval of Student's t on so few."""
     freedom = np.fmax(2 * np.square(np.trace(sums.observed, axis1=1, axis2=2)) / sums.score_fourths, LEAST_FREEDOM)
+    return student_factor(freedom)
+
+
+def student_factor(freedom: Numbers) -> Numbers:
+    """A variance times this gives the 95% interval of Student's t."""
     return np.square(scipy.special.stdtrit(freedom, 0.975) / scipy.special.ndtri(0.975))
 
 

@@ -63,7 +63,7 @@ def _review(case: Case, report: Calibrated, status: Status) -> Adjustment | None
     readable &= (patterns.rows > MOSTLY_COMPLETE * case.runner.alone().sample.weight.sum(1)) | (not readings.blanks)
     signs = signs_of(patterns, case.excess, readable)
     if case.runner.structure.by_group:  # each group's effects have taken up some of its rows' noise
-        signs = signs._replace(too_near=signs.too_near._replace(found=~readable & readable))
+        signs = signs._replace(too_near=signs.too_near._replace(found=np.zeros_like(readable)))
     report.findings[:] = findings_of(case.surface, case.options.data, patterns, signs, readable)
     add_findings_on_shared(report.findings, case.at.point.named(case.runner.structure)[0], readings)
     for member in np.flatnonzero(decided):

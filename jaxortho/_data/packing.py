@@ -79,6 +79,7 @@ def _dealt(sizes: Indices) -> tuple[Indices, Indices, Indices]:
 
 def packed(rows: Rows) -> tuple[Rows, Indices]:
     """The units of one data set's `counted_rows`, each weighing as much as its rows. Also its groups' own numbers."""
+    rows = rows if rows.limit is None or rows.limit.any() else rows._replace(limit=None)
     present, group, sizes = np.unique(rows.group[0].astype(int), return_inverse=True, return_counts=True)
     (unit, slot, first), order = _dealt(sizes), np.argsort(group, kind="stable")
     units, places, slots = (

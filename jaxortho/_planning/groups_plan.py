@@ -72,7 +72,7 @@ class _Planner:
         pooled: Any,
     ) -> None:
         rows, self.engine, self.choices, self.posing = counted_rows(pooled), pooled.engine, choices, posing
-        self.units, self.present = packed(rows if rows.limit is None or rows.limit.any() else rows._replace(limit=None))
+        self.units, self.present = packed(rows)
         self.count, self.rows = len(self.present), float(rows.weight.sum())
         require(self.count > 1, "groups has only one key. Leave it out.")
         require(rows.size > self.count, "Every group has a single row, so the rows are independent. Leave out groups.")

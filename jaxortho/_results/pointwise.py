@@ -81,7 +81,7 @@ def _of_groups(selection: Selection, draws: ParameterDraws) -> tuple[Floats, Ind
     assert fitted.groups
     rows = full(concatenate([block for _, block in selection.blocks()]))
     rows = pick(rows, np.flatnonzero(rows.weight[0])[None])
-    rows = fitted.frame.standardise(rows if rows.limit is None or rows.limit.any() else rows._replace(limit=None))
+    rows = fitted.frame.standardise(rows)
     (units, present), varying, surface = packed(rows), fitted.groups.varying, with_slots_for(fitted.surface, rows)
     values, middle = by_name(fitted, draws), by_name(fitted, central(fitted))
 
